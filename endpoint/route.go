@@ -1,0 +1,123 @@
+package endpoint
+
+import "net/netip"
+
+// Transport names a kind of RDMA network. A caller's own backend may use a
+// name of its own. Branch on [Capabilities], not on this.
+type Transport string
+
+// The transports of this module.
+const (
+	IB        Transport = "ib"
+	RoCE      Transport = "roce"
+	IWARP     Transport = "iwarp"
+	SoftIWARP Transport = "soft-iwarp"
+)
+
+func (t Transport) String() string { return string(t) }
+
+// GIDType says how packets from a GID are framed.
+type GIDType uint8
+
+// The GID types.
+const (
+	GIDNone   GIDType = iota // the transport does not address by GID
+	GIDIB                    // native InfiniBand
+	GIDRoCEv1                // Ethernet frames, not routable
+	GIDRoCEv2                // UDP port 4791
+)
+
+func (t GIDType) String() string {
+	return enumName(t, "GIDType", []string{"none", "IB", "RoCE v1", "RoCE v2"})
+}
+
+// Route describes the way to one peer. A field that the transport lacks is zero.
+type Route struct {
+	Transport Transport
+	// Reason says why this transport was chosen.
+	Reason string
+	// Local and Remote are the two ends. Local's port may be zero until connected.
+	Local, Remote netip.AddrPort
+
+	Device    string // such as mlx5_0
+	Port      int    // on Device, from 1
+	Interface string // the network interface that holds Local
+	MTU       int    // the path's payload size in bytes
+
+	GID, RemoteGID netip.Addr
+	GIDIndex       int
+	GIDType        GIDType
+	VLAN           int
+	TrafficClass   uint8
+
+	// Path is set where Capabilities.PathRecords is.
+	Path PathRecord
+
+	Capabilities Capabilities
+}
+
+// PathRecord is what an InfiniBand subnet administrator said about a route.
+type PathRecord struct {
+	LID, RemoteLID uint16
+	PartitionKey   uint16
+	ServiceLevel   uint8
+}
+
+// Capabilities lists what differs between transports and devices.
+type Capabilities struct {
+	// ImmediateData allows FlagImmediate.
+	ImmediateData bool
+	// Atomics allows OpFetchAdd and OpCompareSwap.
+	Atomics bool
+	// Windows allows Domain.NewWindow, OpBind and OpInvalidate.
+	Windows bool
+	// SendInvalidate allows FlagInvalidate.
+	SendInvalidate bool
+	// SharedRecv allows Domain.NewSharedRecvQueue.
+	SharedRecv bool
+	// UnregisteredMemory allows a Segment with no Region. Such a backend pins
+	// no pages, so registering is cheap and counts against no limit.
+	UnregisteredMemory bool
+	// ReceiverRetry allows Params.ReceiverRetries.
+	ReceiverRetry bool
+
+	// DeliveryAck means that a Send or Write completes only once the peer has
+	// it. Otherwise it may succeed and the connection then end.
+	DeliveryAck bool
+	// RemoteFaults means that the side whose operation the peer refused learns
+	// why. Otherwise it sees only that the connection ended.
+	RemoteFaults bool
+	// ExactPrivateData means that private data arrives with its own length.
+	// Otherwise it is padded with zeros, so a protocol must embed a length.
+	ExactPrivateData bool
+	// AcceptorSendsFirst means that the accepting side may post before it has
+	// received anything. A portable protocol lets the connecting side start.
+	AcceptorSendsFirst bool
+	// ReadSinkExposed means that the peer can write to a Region with
+	// AccessReadSink for as long as it is registered.
+	ReadSinkExposed bool
+
+	// SubnetAdministration, QP0, PathRecords and ServiceLevels say that the
+	// fabric has a subnet administrator, a subnet management queue pair, and
+	// fills Route.Path and its ServiceLevel.
+	SubnetAdministration, QP0, PathRecords, ServiceLevels bool
+	// GIDTypes and VLANs say that a route selects a RoCE version and a VLAN.
+	GIDTypes, VLANs bool
+	// TrafficClass means that a traffic class can be set.
+	TrafficClass bool
+
+	// The most private data, in bytes, on connect, accept and reject.
+	MaxConnectData, MaxAcceptData, MaxRejectData int
+	// MaxMessage is the most bytes in one operation.
+	MaxMessage int64
+	// MaxDepth bounds the depth of a send or receive queue.
+	MaxDepth int
+	// MaxCompletions bounds QueueConfig.Size.
+	MaxCompletions int
+	// MaxSegments bounds the segments of an operation, MaxReadSegments of a Read.
+	MaxSegments, MaxReadSegments int
+	// MaxInline bounds Config.MaxInline. A device may turn out to allow less.
+	MaxInline int
+	// MaxInboundReads and MaxOutboundReads bound the same fields of Params.
+	MaxInboundReads, MaxOutboundReads int
+}

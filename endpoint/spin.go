@@ -1,0 +1,72 @@
+package endpoint
+
+import (
+	"context"
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// spinTime covers a round trip, which is what parking and waking would cost.
+	spinTime = 50 * time.Microsecond
+	// maxSpinPause is the most waits that go without a spin after spins failed.
+	maxSpinPause = 64
+	// pollsPerClock spreads the cost of reading the clock.
+	pollsPerClock = 4
+)
+
+// spinners counts the goroutines of the process that spin by default.
+var spinners atomic.Int32
+
+// spinner decides whether a waiter spins. It backs off while spinning does not
+// pay, and leaves half of the processors to other work.
+type spinner struct {
+	busy        bool
+	limit       int32
+	pause, skip int
+}
+
+func newSpinner(busy bool) spinner {
+	return spinner{busy: busy, limit: int32(runtime.GOMAXPROCS(0) / 2)} //nolint:gosec // A processor count.
+}
+
+// spin polls until there is a completion or a reason to stop.
+func (q *CompletionQueue) spin(ctx context.Context, out []Completion) (int, error) {
+	s := &q.spinner
+	if s.busy {
+		for ctx.Err() == nil && !q.woken.Load() {
+			if n, err := q.pollBriefly(out); n > 0 || err != nil {
+				return n, err
+			}
+			runtime.Gosched()
+		}
+		return 0, nil
+	}
+	if s.skip > 0 {
+		s.skip--
+		return 0, nil
+	}
+	defer spinners.Add(-1)
+	if spinners.Add(1) > s.limit {
+		return 0, nil
+	}
+	n, err := q.pollBriefly(out)
+	if n > 0 {
+		s.pause = 0
+	} else if !q.woken.Load() {
+		s.skip, s.pause = s.pause, min(2*s.pause+1, maxSpinPause)
+	}
+	return n, err
+}
+
+func (q *CompletionQueue) pollBriefly(out []Completion) (int, error) {
+	for start := time.Now(); time.Since(start) < spinTime; {
+		for range pollsPerClock {
+			if n, err := q.Poll(out); n > 0 || err != nil || q.woken.Load() {
+				return n, err
+			}
+		}
+	}
+	return 0, nil
+}
