@@ -164,7 +164,7 @@ func (r *rules) checkLocal(first *Segment, more []Segment, need Access) (uint64,
 	if length > r.caps.MaxMessage {
 		return 0, &LimitError{Field: "the length", Value: length, Limit: r.caps.MaxMessage}
 	}
-	return uint64(length), nil //nolint:gosec // A sum of lengths.
+	return uint64(length), nil
 }
 
 // usable is the common case of checkSegment, small enough to be inlined.

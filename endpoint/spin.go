@@ -28,7 +28,7 @@ type spinner struct {
 }
 
 func newSpinner(busy bool) spinner {
-	return spinner{busy: busy, limit: int32(runtime.GOMAXPROCS(0) / 2)} //nolint:gosec // A processor count.
+	return spinner{busy: busy, limit: int32(runtime.GOMAXPROCS(0) / 2)}
 }
 
 // spin polls until there is a completion or a reason to stop.

@@ -4,7 +4,7 @@ import "fmt"
 
 // State returns the endpoint's state. A fault that a device reports only in a
 // completion changes it when that completion is polled.
-func (e *Endpoint) State() State { return State(e.state.Load()) } //nolint:gosec // It holds a State.
+func (e *Endpoint) State() State { return State(e.state.Load()) }
 
 // Done is closed when the state becomes StateEnded. Messages that arrived
 // before the end can still be polled.
