@@ -1,0 +1,100 @@
+//go:build linux
+
+package cgo
+
+// #include "calls.h"
+import "C"
+
+import (
+	"net/netip"
+	"unsafe"
+)
+
+// Context is an open device. It belongs to librdmacm.
+type Context struct {
+	lib *C.struct_library
+	c   *C.struct_ibv_context
+}
+
+// Query describes the device.
+func (c Context) Query() (DeviceInfo, error) {
+	var a C.struct_ibv_device_attr
+	result, errno := C.call_ibv_query_device(c.lib, c.c, &a)
+	const type2 = C.IBV_DEVICE_MEM_WINDOW_TYPE_2A | C.IBV_DEVICE_MEM_WINDOW_TYPE_2B
+	return DeviceInfo{
+		Device:    Device{Name: C.GoString(&c.c.device.name[0]), GUID: swap64(a.node_guid)},
+		Transport: int(c.c.device.transport_type), Vendor: uint32(a.vendor_id),
+		MaxDepth: int(a.max_qp_wr), MaxCompletions: int(a.max_cqe),
+		MaxSegments: int(a.max_sge), MaxReadSegments: int(a.max_sge_rd),
+		MaxSharedDepth: int(a.max_srq_wr), MaxSharedSegments: int(a.max_srq_sge),
+		MaxInboundReads: int(a.max_qp_rd_atom), MaxOutboundReads: int(a.max_qp_init_rd_atom),
+		Atomics:      a.atomic_cap != C.IBV_ATOMIC_NONE,
+		Windows:      a.device_cap_flags&type2 != 0,
+		Invalidation: a.device_cap_flags&(type2|C.IBV_DEVICE_MEM_MGT_EXTENSIONS) != 0,
+		SharedRecv:   a.max_srq > 0,
+	}, check("ibv_query_device", result, errno)
+}
+
+// QueryPort describes a port, counted from 1.
+func (c Context) QueryPort(port int) (PortInfo, error) {
+	// Later releases of rdma-core have lengthened the struct.
+	var a [2]C.struct_ibv_port_attr
+	result, errno := C.call_ibv_query_port(c.lib, c.c, C.uint8_t(port), &a[0])
+	return PortInfo{
+		LinkLayer: int(a[0].link_layer), MTU: mtuBytes(int(a[0].active_mtu)),
+		GIDs: int(a[0].gid_tbl_len), MaxMessage: int64(a[0].max_msg_sz),
+	}, check("ibv_query_port", result, errno)
+}
+
+func mtuBytes(mtu int) int {
+	if mtu < C.IBV_MTU_256 || mtu > C.IBV_MTU_4096 {
+		return 0
+	}
+	return 128 << mtu
+}
+
+// QueryGID returns an entry of a port's GID table, unless it is empty or unreadable.
+func (c Context) QueryGID(port, index int) (GID, bool) {
+	var e C.struct_ibv_gid_entry
+	if c.lib._ibv_query_gid_ex == nil || C.call__ibv_query_gid_ex(c.lib, c.c, C.uint32_t(port), C.uint32_t(index), &e) != 0 {
+		return GID{}, false
+	}
+	return GID{Addr: netip.AddrFrom16(e.gid), Index: index, Type: int(e.gid_type), Interface: int(e.ndev_ifindex)}, true
+}
+
+// AsyncEvent is an ibv_async_event.
+type AsyncEvent struct {
+	Type int
+	// Object is what the event is about: the value of some QP, CQ or SRQ's
+	// Object method. It is zero for an event of a Port, or of the whole device.
+	Object uintptr
+	Port   int
+}
+
+// EventFD is readable when there is an asynchronous event.
+func (c Context) EventFD() int { return int(c.c.async_fd) }
+
+// TakeEvent passes the next asynchronous event, if there is one, to handle. The
+// event's object cannot be destroyed until handle returns.
+func (c Context) TakeEvent(handle func(AsyncEvent)) bool {
+	// The union hides a C pointer, so the event stays off the Go heap.
+	memory := allocate[C.struct_ibv_async_event](1)
+	defer free(memory)
+	e := &memory[0]
+	if C.call_ibv_get_async_event(c.lib, c.c, e) != 0 {
+		return false
+	}
+	defer C.call_ibv_ack_async_event(c.lib, e)
+	event := AsyncEvent{Type: int(e.event_type)}
+	switch e.event_type {
+	case C.IBV_EVENT_PORT_ACTIVE, C.IBV_EVENT_PORT_ERR, C.IBV_EVENT_LID_CHANGE, C.IBV_EVENT_PKEY_CHANGE,
+		C.IBV_EVENT_SM_CHANGE, C.IBV_EVENT_CLIENT_REREGISTER, C.IBV_EVENT_GID_CHANGE:
+		event.Port = int(*(*C.int)(unsafe.Pointer(&e.element)))
+	default:
+		if e.event_type != C.IBV_EVENT_DEVICE_FATAL && e.event_type <= C.IBV_EVENT_WQ_FATAL {
+			event.Object = *(*uintptr)(unsafe.Pointer(&e.element))
+		}
+	}
+	handle(event)
+	return true
+}

@@ -1,0 +1,92 @@
+//go:build linux
+
+package cgo
+
+// #include "calls.h"
+import "C"
+
+import (
+	"runtime"
+	"unsafe"
+)
+
+// PD is a protection domain.
+type PD struct {
+	lib *C.struct_library
+	c   *C.struct_ibv_pd
+}
+
+// NewPD allocates a protection domain.
+func (c Context) NewPD() (PD, error) {
+	pd, errno := C.call_ibv_alloc_pd(c.lib, c.c)
+	if pd == nil {
+		return PD{}, failure("ibv_alloc_pd", errno)
+	}
+	return PD{c.lib, pd}, nil
+}
+
+// Destroy frees the domain.
+func (p PD) Destroy() error {
+	result, errno := C.call_ibv_dealloc_pd(p.lib, p.c)
+	return check("ibv_dealloc_pd", result, errno)
+}
+
+// Address returns where b starts, as a device is told it.
+func Address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
+
+// MR is a memory region. It must stay reachable until it is destroyed, because
+// it is what keeps Go memory alive and in place.
+type MR struct {
+	LocalKey, RemoteKey uint32
+
+	lib    *C.struct_library
+	c      *C.struct_ibv_mr
+	pinner runtime.Pinner
+}
+
+// Register pins buf, which is not empty, and registers it.
+func (p PD) Register(buf []byte, access int) (*MR, error) {
+	m := &MR{lib: p.lib}
+	m.pinner.Pin(&buf[0])
+	mr, errno := C.call_ibv_reg_mr(p.lib, p.c, C.uintptr_t(Address(buf)), C.size_t(len(buf)), C.int(access))
+	if mr == nil {
+		m.pinner.Unpin()
+		return nil, failure("ibv_reg_mr", errno)
+	}
+	m.c, m.LocalKey, m.RemoteKey = mr, uint32(mr.lkey), uint32(mr.rkey)
+	return m, nil
+}
+
+// Deregister ends the device's access to the memory.
+func (m *MR) Deregister() error {
+	result, errno := C.call_ibv_dereg_mr(m.lib, m.c)
+	return check("ibv_dereg_mr", result, errno)
+}
+
+// Unpin gives the memory back to the collector, once no device can reach it.
+func (m *MR) Unpin() { m.pinner.Unpin() }
+
+// MW is a memory window of type 2.
+type MW struct{ c *C.struct_ibv_mw }
+
+// NewMW allocates a window.
+func (p PD) NewMW() (MW, error) {
+	mw, errno := C.alloc_mw(p.c)
+	if mw == nil {
+		return MW{}, failure("ibv_alloc_mw", errno)
+	}
+	return MW{mw}, nil
+}
+
+// Key returns the key that the provider takes the window to have.
+func (w MW) Key() uint32 { return uint32(w.c.rkey) }
+
+// SetKey records the key of a bind that was posted. Providers name the window
+// by it in the next bind, but leave it to the caller to keep.
+func (w MW) SetKey(key uint32) { w.c.rkey = C.uint32_t(key) }
+
+// Destroy frees the window.
+func (w MW) Destroy() error {
+	result, errno := C.dealloc_mw(w.c)
+	return check("ibv_dealloc_mw", result, errno)
+}
