@@ -1,0 +1,123 @@
+package transport
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+)
+
+const transportsVariable = "ANYRDMA_TRANSPORTS"
+
+// Options adjusts the choice of a transport. A nil *Options means the defaults.
+type Options struct {
+	// Transports lists the transports that may be used, in any order. Empty means all.
+	Transports []endpoint.Transport
+	// Backend, if set, is used alone: no route is looked up, and Transports,
+	// Fallback and ANYRDMA_TRANSPORTS are ignored.
+	Backend endpoint.Backend
+	// Source is the local address to connect from. If zero, the route decides.
+	Source netip.Addr
+	// TrafficClass marks the packets, on transports that have one.
+	TrafficClass uint8
+	// Fallback lets Dial try soft iWARP after a hardware connection has failed.
+	Fallback bool
+}
+
+func (o *Options) orDefault() *Options {
+	if o == nil {
+		return new(Options)
+	}
+	return o
+}
+
+func (o *Options) forBackend() endpoint.BackendOptions {
+	return endpoint.BackendOptions{Source: o.Source.Unmap(), TrafficClass: o.TrafficClass}
+}
+
+var known = []endpoint.Transport{endpoint.IB, endpoint.RoCE, endpoint.IWARP, endpoint.SoftIWARP}
+
+// ParseTransports reads a list such as "RoCE, ib". Commas or spaces separate
+// the names, in any letter case; "infiniband", "soft" and "soft iwarp" are
+// understood too. An empty list gives nil. Errors match [endpoint.ErrInvalid].
+func ParseTransports(list string) ([]endpoint.Transport, error) {
+	var transports []endpoint.Transport
+	for item := range strings.SplitSeq(strings.ToLower(list), ",") {
+		item = strings.Join(strings.FieldsFunc(item, unicode.IsSpace), " ")
+		for name := range strings.FieldsSeq(spellings.Replace(item)) {
+			transport := endpoint.Transport(name)
+			if name == "soft" {
+				transport = endpoint.SoftIWARP
+			}
+			if !slices.Contains(known, transport) {
+				return nil, unknownTransport(transport)
+			}
+			if !slices.Contains(transports, transport) {
+				transports = append(transports, transport)
+			}
+		}
+	}
+	return transports, nil
+}
+
+var spellings = strings.NewReplacer(
+	"soft iwarp", "soft-iwarp", "soft_iwarp", "soft-iwarp", "softiwarp", "soft-iwarp", "infiniband", "ib")
+
+func unknownTransport(name endpoint.Transport) error {
+	return fmt.Errorf("%w: unknown transport %q: the choices are %s", endpoint.ErrInvalid, name, joinTransports(known))
+}
+
+func joinTransports(transports []endpoint.Transport) string {
+	names := make([]string, len(transports))
+	for i, transport := range transports {
+		names[i] = transport.String()
+	}
+	return strings.Join(names, ", ")
+}
+
+// policy is what the options and the environment allow together.
+type policy struct {
+	allowed []endpoint.Transport
+	// restriction names what narrowed the list, for messages.
+	restriction string
+}
+
+func (o *Options) policy() (policy, error) {
+	for _, transport := range o.Transports {
+		if !slices.Contains(known, transport) {
+			return policy{}, unknownTransport(transport)
+		}
+	}
+	fromEnv, err := ParseTransports(os.Getenv(transportsVariable))
+	if err != nil {
+		return policy{}, fmt.Errorf("%s: %w", transportsVariable, err)
+	}
+	p := policy{allowed: slices.Clone(known)}
+	p.narrow("the caller", o.Transports)
+	p.narrow(transportsVariable, fromEnv)
+	if len(p.allowed) == 0 {
+		return policy{}, fmt.Errorf("%w: no transport is left: %s", endpoint.ErrInvalid, p.restriction)
+	}
+	return p, nil
+}
+
+func (p *policy) narrow(who string, only []endpoint.Transport) {
+	if len(only) == 0 {
+		return
+	}
+	p.allowed = slices.DeleteFunc(p.allowed, func(t endpoint.Transport) bool { return !slices.Contains(only, t) })
+	if p.restriction != "" {
+		p.restriction += " and "
+	}
+	p.restriction += who + " allows only " + joinTransports(only)
+}
+
+func (p policy) allows(transport endpoint.Transport) bool {
+	return slices.Contains(p.allowed, transport)
+}
+
+func (p policy) allowsHardware() bool { return p.allowed[0] != endpoint.SoftIWARP }
