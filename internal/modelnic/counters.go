@@ -1,0 +1,56 @@
+package modelnic
+
+// The constants of csrc/control.h.
+const (
+	counterQueuePairs = iota
+	counterRegions
+	counterWindows
+	counterQueues
+	counterSharedRecvQueues
+	counterDomains
+	counterChannels
+	counterIDs
+	counterPinnedBytes
+	counterReceiverNotReady
+	counterPostSends
+	counterPostRecvs
+	counterPolls
+	counterSendRequests
+	counterStalled
+)
+
+// Resources counts a NIC's live objects. IDs are those bound to the device.
+type Resources struct {
+	QueuePairs, Regions, Windows, Queues, SharedRecvQueues, Domains, Channels, IDs int
+	PinnedBytes                                                                    int64
+}
+
+// Activity counts what has happened on a NIC.
+type Activity struct {
+	// ReceiverNotReady counts the times that a message found no receive.
+	ReceiverNotReady int64
+	// PostSends, PostRecvs and Polls count calls, and SendRequests what PostSends carried.
+	PostSends, PostRecvs, Polls, SendRequests int64
+	// Stalled counts the steps that Stall has stopped.
+	Stalled int64
+}
+
+// Resources returns what is live now.
+func (n *NIC) Resources() Resources {
+	live := func(counter int64) int { return int(n.do(cmdCounter, counter)) }
+	return Resources{
+		QueuePairs: live(counterQueuePairs), Regions: live(counterRegions), Windows: live(counterWindows),
+		Queues: live(counterQueues), SharedRecvQueues: live(counterSharedRecvQueues), Domains: live(counterDomains),
+		Channels: live(counterChannels), IDs: live(counterIDs), PinnedBytes: n.do(cmdCounter, counterPinnedBytes),
+	}
+}
+
+// Activity returns the totals so far.
+func (n *NIC) Activity() Activity {
+	total := func(counter int64) int64 { return n.do(cmdCounter, counter) }
+	return Activity{
+		ReceiverNotReady: total(counterReceiverNotReady), Stalled: total(counterStalled),
+		PostSends: total(counterPostSends), PostRecvs: total(counterPostRecvs), Polls: total(counterPolls),
+		SendRequests: total(counterSendRequests),
+	}
+}

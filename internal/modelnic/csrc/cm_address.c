@@ -1,0 +1,207 @@
+// Binding, listening, and resolving addresses and routes. The ports are the model's own: one space
+// for all NICs, as in rdma_cm, and unrelated to the machine's.
+#include "model.h"
+
+enum { FIRST_FREE_PORT = 32768, FREE_PORTS = 28232, MAX_BACKLOG = 1024, FULL_PARTITION = 0xffff };
+enum { PRIORITY_SHIFT = 5, IP_HOP_LIMIT = 64 };
+
+// A port lies at the same offset in both families.
+static struct sockaddr_in *source(const struct id *id) { return (struct sockaddr_in *)&id->rdma.route.addr.src_storage; }
+static struct sockaddr_in *target(const struct id *id) { return (struct sockaddr_in *)&id->rdma.route.addr.dst_storage; }
+uint16_t local_port(const struct id *id) { return ntohs(source(id)->sin_port); }
+
+static int host_of(const struct sockaddr_in *addr) { return ntohl(addr->sin_addr.s_addr) & 0xff; }
+
+// subnet_owner returns the NIC that is present on an address's subnet, if any.
+static struct nic *subnet_owner(const struct sockaddr_in *addr)
+{
+	uint32_t number = (ntohl(addr->sin_addr.s_addr) >> 8) - (127 << 16 | MODEL_FIRST_SUBNET << 8);
+	return addr->sin_family == AF_INET && number < (uint32_t)nic_count && nics[number]->context ? nics[number] : NULL;
+}
+
+static bool is_host(const struct sockaddr_in *addr) { return host_of(addr) >= 1 && host_of(addr) <= MODEL_HOSTS; }
+
+static bool is_wildcard(const struct sockaddr_in *addr)
+{
+	if (addr->sin_family == AF_INET6)
+		return IN6_IS_ADDR_UNSPECIFIED(&((const struct sockaddr_in6 *)addr)->sin6_addr);
+	return addr->sin_addr.s_addr == INADDR_ANY;
+}
+
+static bool overlaps(const struct id *id, const struct sockaddr_in *addr)
+{
+	const struct sockaddr_in *own = source(id);
+	if (!id->owns_port || own->sin_port != addr->sin_port || (id->v6_only && own->sin_family == AF_INET6 && addr->sin_family == AF_INET))
+		return false;
+	return is_wildcard(own) || is_wildcard(addr) || own->sin_addr.s_addr == addr->sin_addr.s_addr;
+}
+
+static bool is_taken(const struct id *id, bool listening)
+{
+	FOR_EACH(other, ids) {
+		bool shares = id->reuse_addr && other->reuse_addr && !listening && other->state != ID_LISTENING;
+		if (other != id && !shares && overlaps(other, source(id)))
+			return true;
+	}
+	return false;
+}
+
+static bool is_port_used(uint16_t port)
+{
+	FOR_EACH(id, ids)
+		if (local_port(id) == port)
+			return true;
+	return false;
+}
+
+static bool take_port(struct id *id)
+{
+	static unsigned next;
+	if (local_port(id))
+		return id->owns_port = !is_taken(id, false);
+	for (int tried = 0; tried < FREE_PORTS && !id->owns_port; tried++) {
+		uint16_t port = FIRST_FREE_PORT + next++ % FREE_PORTS;
+		if ((id->owns_port = !is_port_used(port)))
+			source(id)->sin_port = htons(port);
+	}
+	return id->owns_port;
+}
+
+static void copy_address(struct sockaddr_in *to, const struct sockaddr *from)
+{
+	memcpy(to, from, from->sa_family == AF_INET6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in));
+}
+
+static int bind_id(struct id *id, const struct sockaddr *addr)
+{
+	if (id->state != ID_IDLE)
+		return fail(EINVAL);
+	if (addr->sa_family != AF_INET && addr->sa_family != AF_INET6)
+		return fail(EAFNOSUPPORT);
+	copy_address(source(id), addr);
+	struct nic *nic = subnet_owner(source(id));
+	if (!is_wildcard(source(id)) && !(nic && is_host(source(id))))
+		return fail(nic ? EADDRNOTAVAIL : ENODEV);
+	if (!take_port(id))
+		return fail(EADDRINUSE);
+	if (nic) {
+		attach_id(id, nic);
+		host_gid(nic, host_of(source(id)), &id->rdma.route.addr.addr.ibaddr.sgid);
+	}
+	id->state = ID_BOUND;
+	return 0;
+}
+
+EXPORT int rdma_bind_addr(struct rdma_cm_id *rdma, struct sockaddr *addr)
+{
+	LOCKED;
+	struct id *id = (struct id *)rdma;
+	return is_dead(&id->life, __func__) ? fail(EINVAL) : bind_id(id, addr);
+}
+
+EXPORT int rdma_listen(struct rdma_cm_id *rdma, int backlog)
+{
+	LOCKED;
+	struct id *id = (struct id *)rdma;
+	if (is_dead(&id->life, __func__) || id->state != ID_BOUND)
+		return fail(EINVAL);
+	if (is_taken(id, true))
+		return fail(EADDRINUSE);
+	id->backlog = backlog > 0 ? MIN(backlog, MAX_BACKLOG) : MAX_BACKLOG;
+	id->state = ID_LISTENING;
+	return 0;
+}
+
+struct id *find_listener(const struct id *dialer)
+{
+	FOR_EACH(id, ids)
+		if (id->state == ID_LISTENING && overlaps(id, target(dialer)))
+			return id;
+	return NULL;
+}
+
+EXPORT int rdma_resolve_addr(struct rdma_cm_id *rdma, struct sockaddr *from, struct sockaddr *to, int timeout)
+{
+	(void)timeout;
+	LOCKED;
+	struct id *id = (struct id *)rdma;
+	if (is_dead(&id->life, __func__) || id->state > ID_BOUND)
+		return fail(EINVAL);
+	struct sockaddr_storage any = {.ss_family = to->sa_family};
+	if (id->state == ID_IDLE && bind_id(id, from && from->sa_family ? from : (struct sockaddr *)&any))
+		return -1;
+	if (source(id)->sin_family != to->sa_family)
+		return fail(EINVAL);
+	copy_address(target(id), to);
+	struct nic *nic = subnet_owner(target(id));
+	if (!nic || (id->life.nic && id->life.nic != nic)) {
+		report(id, RDMA_CM_EVENT_ADDR_ERROR, nic ? -EHOSTUNREACH : -ENODEV);
+		return 0;
+	}
+	if (!id->life.nic)
+		attach_id(id, nic);
+	id->state = ID_RESOLVING;
+	cm_send(id, CM_ADDRESS, 0, NULL);
+	return 0;
+}
+
+// describe_path fills in what the two addresses imply. InfiniBand's subnet administrator picks the
+// service level from the type of service; RoCE builds the record locally, and iWARP has none.
+void describe_path(struct id *id)
+{
+	const struct nic *nic = id->life.nic;
+	struct rdma_ib_addr *gids = &id->rdma.route.addr.addr.ibaddr;
+	int near = host_of(source(id)), far = host_of(target(id));
+	host_gid(nic, near, &gids->sgid);
+	host_gid(nic, far, &gids->dgid);
+	gids->pkey = htons(FULL_PARTITION);
+	if (is_iwarp(nic) || id->state < ID_ROUTE_RESOLVED)
+		return;
+	id->path = (struct ibv_sa_path_rec){
+		.sgid = gids->sgid, .dgid = gids->dgid, .slid = htons(host_lid(nic, near)), .dlid = htons(host_lid(nic, far)),
+		.pkey = gids->pkey, .reversible = 1, .numb_path = 1, .mtu = nic->limits->mtu,
+		.sl = id->type_of_service >> PRIORITY_SHIFT,
+	};
+	if (nic->personality == MODEL_ROCE) {
+		id->path.traffic_class = id->type_of_service;
+		id->path.hop_limit = IP_HOP_LIMIT;
+	}
+	id->rdma.route.path_rec = &id->path;
+	id->rdma.route.num_paths = 1;
+}
+
+void finish_address(struct id *id)
+{
+	if (!is_host(target(id))) {
+		cm_give_up(id, RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
+		return;
+	}
+	if (is_wildcard(source(id)))
+		source(id)->sin_addr = target(id)->sin_addr;
+	id->state = ID_ADDRESS_RESOLVED;
+	describe_path(id);
+	report(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+}
+
+EXPORT int rdma_resolve_route(struct rdma_cm_id *rdma, int timeout)
+{
+	(void)timeout;
+	LOCKED;
+	struct id *id = (struct id *)rdma;
+	if (is_dead(&id->life, __func__) || id->state != ID_ADDRESS_RESOLVED)
+		return fail(EINVAL);
+	if (!rdma->verbs) {
+		misuse(id->life.nic, __func__, "librdmacm crashes on a device whose node GUID is zero");
+		return fail(EINVAL);
+	}
+	id->state = ID_RESOLVING;
+	cm_send(id, CM_ROUTE, 0, NULL);
+	return 0;
+}
+
+void finish_route(struct id *id)
+{
+	id->state = ID_ROUTE_RESOLVED;
+	describe_path(id);
+	report(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+}

@@ -1,0 +1,87 @@
+// What the Go side of package modelnic and the library both know: the calls that add a NIC,
+// inject faults into it and read its counters.
+#ifndef MODEL_CONTROL_H
+#define MODEL_CONTROL_H
+
+#include <stdint.h>
+
+enum model_personality { MODEL_IB, MODEL_ROCE, MODEL_IWARP };
+
+enum model_stage {
+	MODEL_STAGE_ADDRESS,
+	MODEL_STAGE_ROUTE,
+	MODEL_STAGE_CONNECT_CALL,
+	MODEL_STAGE_REQUEST,
+	MODEL_STAGE_REPLY,
+	MODEL_STAGE_READY,
+	MODEL_STAGE_DISCONNECT,
+	MODEL_STAGES
+};
+
+// The switches come first: each takes +1 to turn on and -1 to turn off, so that they nest.
+enum model_command {
+	MODEL_HOLD,
+	MODEL_DROP,
+	MODEL_HOLD_SEND_COMPLETIONS,
+	MODEL_SWALLOW_AFTER_ERROR,
+	MODEL_SENDS_OVERTAKE_READS,
+	MODEL_ZERO_GUID,
+	MODEL_SWITCHES,
+
+	MODEL_STALL = MODEL_SWITCHES, // stage, +1 or -1
+	MODEL_FAIL,                   // stage, event or -1 for none, status
+	MODEL_FAIL_ALLOCATION,        // which one from now, 0 for none
+	MODEL_LIMIT_LOCKED_MEMORY,    // bytes, negative for no limit
+	MODEL_CRASH,                  // port
+	MODEL_CONNECTION_EVENT,       // port or 0 for all, event, status
+	MODEL_ASYNC_EVENT,            // event
+	MODEL_REMOVE,
+	MODEL_RESTORE,
+	MODEL_COUNTER, // counter
+	MODEL_RETIRE,
+};
+
+enum model_counter {
+	MODEL_QPS,
+	MODEL_MRS,
+	MODEL_MWS,
+	MODEL_CQS,
+	MODEL_SRQS,
+	MODEL_PDS,
+	MODEL_COMP_CHANNELS,
+	MODEL_IDS,
+	MODEL_PINNED_BYTES,
+	MODEL_GAUGES,
+
+	MODEL_RNR_EVENTS = MODEL_GAUGES,
+	MODEL_POST_SEND_CALLS,
+	MODEL_POST_RECV_CALLS,
+	MODEL_POLL_CALLS,
+	MODEL_SEND_REQUESTS,
+	MODEL_STALLED,
+	MODEL_COUNTERS
+};
+
+// NIC n owns the addresses 127.(MODEL_FIRST_SUBNET + n/256).(n%256).1 to .MODEL_HOSTS.
+enum { MODEL_MAX_NICS = 4096, MODEL_FIRST_SUBNET = 64, MODEL_HOSTS = 2, MODEL_MISUSE_SIZE = 256 };
+
+// model_add returns the new NIC's number, or a negative errno.
+int model_add(int personality);
+int64_t model_control(int nic, int command, int64_t a, int64_t b, int64_t c);
+// model_take_misuse moves the first recorded misuse, if any, into text.
+void model_take_misuse(int nic, char text[MODEL_MISUSE_SIZE]);
+
+enum { MODEL_MAX_BATCH = 32 };
+
+// model_loop sends rounds of inline messages between two connected queue pairs. Its memory holds
+// one message to send, and then one for each receive of a batch.
+struct model_loop {
+	uintptr_t sender, receiver;
+	uint64_t memory;
+	uint32_t key, size;
+	int batch;
+	int64_t rounds;
+};
+int model_run_loop(const struct model_loop *);
+
+#endif

@@ -1,0 +1,223 @@
+// Queue pairs and shared receive queues: their creation, states and destruction.
+#include "model.h"
+
+static void open_ring(struct ring *ring, uint32_t depth, uint32_t max_sge, size_t stride)
+{
+	*ring = (struct ring){.depth = depth, .max_sge = max_sge, .stride = (stride + 7) & ~7};
+	ring->mask = round_up_to_power_of_two(depth) - 1;
+	ring->slots = must_allocate((size_t)(ring->mask + 1) * ring->stride);
+}
+
+static void open_receive_ring(struct ring *ring, uint32_t depth, uint32_t max_sge)
+{
+	open_ring(ring, depth, max_sge, sizeof(struct recv_wqe) + max_sge * sizeof(struct ibv_sge));
+}
+
+EXPORT struct ibv_srq *ibv_create_srq(struct ibv_pd *ibv, struct ibv_srq_init_attr *init)
+{
+	LOCKED;
+	struct pd *pd = (struct pd *)ibv;
+	struct nic *nic = pd->life.nic;
+	if (is_dead(&pd->life, __func__) || !init->attr.max_wr || init->attr.max_wr > MAX_QP_WR ||
+	    init->attr.max_sge > nic->limits->sge)
+		return fail_null(EINVAL);
+	if (admit(ibv->context))
+		return NULL;
+	struct srq *srq = must_allocate(sizeof *srq);
+	srq->ibv = (struct ibv_srq){.context = ibv->context, .srq_context = init->srq_context, .pd = ibv};
+	srq->life.nic = nic;
+	open_receive_ring(&srq->ring, init->attr.max_wr, init->attr.max_sge);
+	pd->users++;
+	PUSH(nic->srqs, srq);
+	nic->counters[MODEL_SRQS]++;
+	return &srq->ibv;
+}
+
+EXPORT int ibv_destroy_srq(struct ibv_srq *ibv)
+{
+	LOCKED;
+	struct srq *srq = (struct srq *)ibv;
+	if (is_dead(&srq->life, __func__))
+		return errno = EINVAL;
+	if (srq->users)
+		return errno = EBUSY;
+	UNLINK(srq->life.nic->srqs, srq);
+	discard_async(ibv->context, srq);
+	await_acknowledgements(&srq->life);
+	((struct pd *)ibv->pd)->users--;
+	srq->life.nic->counters[MODEL_SRQS]--;
+	free(srq->ring.slots);
+	bury(srq, &srq->life);
+	return 0;
+}
+
+static bool is_usable(struct ibv_cq *cq, const struct ibv_context *context)
+{
+	return cq && !is_dead(&((struct cq *)cq)->life, "rdma_create_qp") && cq->context == context;
+}
+
+static bool can_create(const struct id *id, struct pd *pd, const struct ibv_qp_init_attr *init)
+{
+	struct ibv_context *context = id->rdma.verbs;
+	if (!context || id->rdma.qp || !pd || is_dead(&pd->life, "rdma_create_qp") || pd->ibv.context != context)
+		return false;
+	if (init->qp_type != IBV_QPT_RC || !is_usable(init->send_cq, context) || !is_usable(init->recv_cq, context))
+		return false;
+	const struct limits *limits = id->life.nic->limits;
+	const struct ibv_qp_cap *cap = &init->cap;
+	if (cap->max_send_wr > MAX_QP_WR || cap->max_send_sge > limits->sge || cap->max_inline_data > limits->inline_bytes)
+		return false;
+	if (init->srq)
+		return !is_dead(&((struct srq *)init->srq)->life, "rdma_create_qp") && init->srq->context == context;
+	return cap->max_recv_wr <= MAX_QP_WR && cap->max_recv_sge <= limits->sge;
+}
+
+static void count_user(struct qp *qp, int change)
+{
+	((struct pd *)qp->ibv.pd)->users += change;
+	((struct cq *)qp->ibv.send_cq)->users += change;
+	((struct cq *)qp->ibv.recv_cq)->users += change;
+	if (qp->ibv.srq)
+		((struct srq *)qp->ibv.srq)->users += change;
+	qp->life.nic->counters[MODEL_QPS] += change;
+}
+
+static void open_queues(struct qp *qp, const struct ibv_qp_cap *cap)
+{
+	size_t list = cap->max_send_sge * sizeof(struct ibv_sge);
+	size_t inlined = sizeof(struct ibv_sge) + cap->max_inline_data;
+	open_ring(&qp->sq, cap->max_send_wr, cap->max_send_sge, sizeof(struct send_wqe) + (list > inlined ? list : inlined));
+	if (!qp->ibv.srq)
+		open_receive_ring(&qp->rq, cap->max_recv_wr, cap->max_recv_sge);
+	qp->max_inline = cap->max_inline_data;
+}
+
+EXPORT int rdma_create_qp(struct rdma_cm_id *rdma, struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+{
+	static uint32_t last_number = 1; // 0 and 1 are the management queue pairs
+	LOCKED;
+	struct id *id = (struct id *)rdma;
+	if (is_dead(&id->life, __func__) || !can_create(id, (struct pd *)pd, init))
+		return fail(EINVAL);
+	if (admit(pd->context))
+		return -1;
+	struct qp *qp = must_allocate(sizeof *qp);
+	qp->ibv = (struct ibv_qp){
+		.context = pd->context, .qp_context = init->qp_context, .pd = pd,
+		.send_cq = init->send_cq, .recv_cq = init->recv_cq, .srq = init->srq,
+		.qp_num = ++last_number, .state = IBV_QPS_INIT, .qp_type = IBV_QPT_RC,
+	};
+	qp->life.nic = id->life.nic;
+	qp->state = IBV_QPS_INIT;
+	qp->signal_all = init->sq_sig_all;
+	qp->id = id;
+	open_queues(qp, &init->cap);
+	count_user(qp, +1);
+	PUSH(qp->life.nic->qps, qp);
+	rdma->qp = &qp->ibv;
+	return 0;
+}
+
+void flush_receives(struct qp *qp)
+{
+	while (qp->rq.retired != qp->rq.posted) {
+		struct recv_wqe *wqe = slot(&qp->rq, qp->rq.retired++);
+		cq_push_failure((struct cq *)qp->ibv.recv_cq, qp, wqe->wr_id, IBV_WC_WR_FLUSH_ERR, &qp->rq.freed, 1);
+	}
+}
+
+// enter_error flushes a queue pair. The peer learns of it only by sending.
+void enter_error(struct qp *qp)
+{
+	if (!qp || qp->state == IBV_QPS_ERR)
+		return;
+	qp->state = IBV_QPS_ERR;
+	qp->deadline = 0;
+	stream_discard(qp);
+	retire_sends(qp);
+	flush_receives(qp);
+	if (qp->ibv.srq && !is_iwarp(qp->life.nic))
+		raise_async(qp->ibv.context, IBV_EVENT_QP_LAST_WQE_REACHED, qp);
+	if (qp->starved && qp->peer)
+		advance(qp->peer);
+}
+
+// break_qp is enter_error, but on iWARP the TCP connection goes with the queue pair.
+void break_qp(struct qp *qp)
+{
+	enter_error(qp);
+	if (is_iwarp(qp->life.nic) && qp->id && !is_removed(qp->ibv.context))
+		lose_connection(qp->id);
+}
+
+// The connection manager makes every transition but the one to the error state.
+EXPORT int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
+{
+	LOCKED;
+	struct qp *qp = (struct qp *)ibv;
+	if (is_dead(&qp->life, __func__))
+		return errno = EINVAL;
+	if (is_removed(ibv->context))
+		return errno = EIO;
+	if (mask == IBV_QP_MIN_RNR_TIMER && qp->state == IBV_QPS_RTS)
+		return 0;
+	if (mask != IBV_QP_STATE || attr->qp_state != IBV_QPS_ERR)
+		return errno = EINVAL;
+	break_qp(qp);
+	ibv->state = IBV_QPS_ERR;
+	return 0;
+}
+
+EXPORT int ibv_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask, struct ibv_qp_init_attr *init)
+{
+	(void)mask;
+	LOCKED;
+	struct qp *qp = (struct qp *)ibv;
+	if (is_dead(&qp->life, __func__))
+		return errno = EINVAL;
+	if (is_removed(ibv->context))
+		return errno = EIO;
+	struct ibv_qp_cap cap = {qp->sq.depth, qp->rq.depth, qp->sq.max_sge, qp->rq.max_sge, qp->max_inline};
+	*init = (struct ibv_qp_init_attr){ibv->qp_context, ibv->send_cq, ibv->recv_cq, ibv->srq, cap, IBV_QPT_RC, qp->signal_all};
+	*attr = (struct ibv_qp_attr){
+		.qp_state = qp->state, .cur_qp_state = qp->state, .path_mtu = qp->life.nic->limits->mtu, .cap = cap,
+		.max_rd_atomic = qp->ord, .max_dest_rd_atomic = qp->ird, .port_num = 1,
+		.timeout = qp->ack_timeout, .retry_cnt = qp->retry_count, .rnr_retry = qp->rnr_retry,
+	};
+	return 0;
+}
+
+static void detach(struct qp *qp)
+{
+	qp->state = IBV_QPS_ERR;
+	stream_discard(qp);
+	break_qp(qp);
+	qp->id->rdma.qp = NULL;
+	if (qp->peer) {
+		qp->peer->peer = NULL;
+		advance(qp->peer);
+	}
+	UNLINK(qp->life.nic->qps, qp);
+}
+
+EXPORT void rdma_destroy_qp(struct rdma_cm_id *rdma)
+{
+	LOCKED;
+	struct id *id = (struct id *)rdma;
+	struct qp *qp = (struct qp *)rdma->qp;
+	if (is_dead(&id->life, __func__))
+		return;
+	if (!qp) {
+		misuse(id->life.nic, __func__, "the id has no queue pair");
+		return;
+	}
+	detach(qp);
+	discard_async(qp->ibv.context, qp);
+	await_acknowledgements(&qp->life);
+	cq_purge((struct cq *)qp->ibv.send_cq, qp);
+	cq_purge((struct cq *)qp->ibv.recv_cq, qp);
+	count_user(qp, -1);
+	free(qp->sq.slots);
+	free(qp->rq.slots);
+	bury(qp, &qp->life);
+}

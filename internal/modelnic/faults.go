@@ -1,0 +1,105 @@
+package modelnic
+
+import (
+	"net/netip"
+	"sync"
+	"syscall"
+)
+
+// Stage is a step in making or ending a connection.
+type Stage int
+
+// The stages.
+const (
+	StageAddress     Stage = iota // resolving the address
+	StageRoute                    // resolving the route
+	StageConnectCall              // inside rdma_connect, where siw waits for TCP
+	StageRequest                  // the request on its way to the listener
+	StageReply                    // the accept or reject on its way back
+	StageReady                    // InfiniBand's last message, on its way to the acceptor
+	StageDisconnect               // a disconnect, or its answer, on its way
+	stages
+)
+
+func (s Stage) String() string {
+	return [stages]string{"address", "route", "connect-call", "request", "reply", "ready", "disconnect"}[s]
+}
+
+// turnOn sets a switch, and returns a function that resets it however often it is called.
+func (n *NIC) turnOn(cmd command, args ...int64) func() {
+	n.do(cmd, append(args, +1)...)
+	return sync.OnceFunc(func() { n.do(cmd, append(args, -1)...) })
+}
+
+// Hold delays everything on the link, both ways, until release. Nothing times
+// out. On iWARP up to 256 KiB of Sends and Writes still complete, as into a socket.
+func (n *NIC) Hold() (release func()) { return n.turnOn(cmdHold) }
+
+// Drop is Hold for a link that loses every packet: a request to connect times
+// out after a second, and on InfiniBand and RoCE a posted request once its
+// retries are spent. What has not timed out is sent again after restore.
+func (n *NIC) Drop() (restore func()) { return n.turnOn(cmdDrop) }
+
+// HoldSendCompletions lets data flow, and completes nothing in a working send queue until release.
+func (n *NIC) HoldSendCompletions() (release func()) { return n.turnOn(cmdHoldSendCompletions) }
+
+// SwallowAfterError makes a failed queue pair take requests and never complete them, as siw does.
+func (n *NIC) SwallowAfterError() (restore func()) { return n.turnOn(cmdSwallowAfterError) }
+
+// SendsOvertakeReads completes Sends and Writes before earlier Reads, and frees
+// send slots without a poll, as siw does.
+func (n *NIC) SendsOvertakeReads() (restore func()) { return n.turnOn(cmdSendsOvertakeReads) }
+
+// ZeroGUID gives the device a node GUID of zero, as an unconfigured virtual function has.
+func (n *NIC) ZeroGUID() (restore func()) { return n.turnOn(cmdZeroGUID) }
+
+// Stall stops every connection at a stage until release. Activity.Stalled counts them.
+func (n *NIC) Stall(stage Stage) (release func()) { return n.turnOn(cmdStall, int64(stage)) }
+
+// Fail ends every connection that reaches a stage with an rdma_cm_event_type and
+// its status. At StageConnectCall the call fails instead, with status as errno.
+func (n *NIC) Fail(stage Stage, event, status int) (restore func()) {
+	n.do(cmdFail, int64(stage), int64(event), int64(status))
+	return func() { n.do(cmdFail, int64(stage), -1) }
+}
+
+// FailAllocation refuses, with ENOMEM, the nth verbs object from now, counting
+// from 1. restore reports whether that one was asked for.
+func (n *NIC) FailAllocation(nth int) (restore func() (failed bool)) {
+	n.do(cmdFailAllocation, int64(nth))
+	return func() bool { return n.do(cmdFailAllocation, 0) == 0 }
+}
+
+// LimitLockedMemory refuses, with ENOMEM, to pin more than limit bytes of whole pages.
+func (n *NIC) LimitLockedMemory(limit int64) (restore func()) {
+	n.do(cmdLimitLockedMemory, limit)
+	return func() { n.do(cmdLimitLockedMemory, -1) }
+}
+
+// Crash ends every connection with that local port as the death of its process
+// would. Its owner, which lives on, sees a flush and a disconnect.
+func (n *NIC) Crash(local netip.AddrPort) {
+	if n.do(cmdCrash, int64(local.Port())) == 0 {
+		n.tb.Errorf("model NIC: no connection at %v to crash", local)
+	}
+}
+
+// ConnectionEvent delivers an rdma_cm_event_type to every identifier with that
+// local port, or with port 0 to all of the NIC's, and changes no state. It returns to how many.
+func (n *NIC) ConnectionEvent(port uint16, event, status int) int {
+	return int(n.do(cmdConnectionEvent, int64(port), int64(event), int64(status)))
+}
+
+// AsyncEvent raises an ibv_event_type for every object that it can be about, and
+// returns for how many. An error of a queue pair also flushes it.
+func (n *NIC) AsyncEvent(event int) int { return int(n.do(cmdAsyncEvent, int64(event))) }
+
+// Remove takes the device away. restore adds it again, as a new context with the same addresses.
+func (n *NIC) Remove() (restore func()) {
+	n.do(cmdRemove)
+	return func() {
+		if code := n.do(cmdRestore); code < 0 {
+			n.tb.Errorf("model NIC: add the device again: %v", syscall.Errno(-code))
+		}
+	}
+}

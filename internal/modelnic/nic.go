@@ -1,0 +1,113 @@
+package modelnic
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+// ErrUnavailable means that this build or machine cannot run the model.
+var ErrUnavailable = errors.New("the model NIC needs Linux, cgo and a C compiler")
+
+// Personality is the kind of device that a NIC acts as.
+type Personality int
+
+// The personalities. RoCE and IWARP report faults as rxe and siw do, and IB as its specification says.
+const (
+	IB Personality = iota
+	RoCE
+	IWARP
+)
+
+// Personalities lists them all.
+var Personalities = []Personality{IB, RoCE, IWARP}
+
+func (p Personality) String() string { return [...]string{"ib", "roce", "iwarp"}[p] }
+
+// The constants of csrc/control.h.
+type command int
+
+const (
+	cmdHold command = iota
+	cmdDrop
+	cmdHoldSendCompletions
+	cmdSwallowAfterError
+	cmdSendsOvertakeReads
+	cmdZeroGUID
+	cmdStall
+	cmdFail
+	cmdFailAllocation
+	cmdLimitLockedMemory
+	cmdCrash
+	cmdConnectionEvent
+	cmdAsyncEvent
+	cmdRemove
+	cmdRestore
+	cmdCounter
+	cmdRetire
+)
+
+const firstSubnet = 64
+
+var load = sync.OnceValues(open)
+
+// NIC is one device with a link of its own, so its faults reach no other test.
+// It is safe for concurrent use.
+type NIC struct {
+	Personality Personality
+	// Library is the model as package cgo loaded it. All NICs share it.
+	Library *cgo.Library
+	// Addr and SecondAddr are its addresses, each with its own GID and LID.
+	Addr, SecondAddr netip.Addr
+
+	number  int
+	tb      testing.TB
+	mu      sync.Mutex
+	retired bool
+}
+
+// New adds a NIC, which is removed when the test ends. Where the model is
+// unavailable it skips the test, unless CI is true and the build has cgo.
+func New(tb testing.TB, p Personality) *NIC {
+	tb.Helper()
+	library, err := load()
+	if errors.Is(err, cgo.ErrUnavailable) || errors.Is(err, ErrUnavailable) && os.Getenv("CI") != "true" {
+		tb.Skip(err)
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+	number := add(p)
+	if number < 0 {
+		tb.Fatal("add a model NIC:", syscall.Errno(-number))
+	}
+	addr := netip.AddrFrom4([4]byte{127, byte(firstSubnet + number/256), byte(number), 1})
+	n := &NIC{Personality: p, Library: library, Addr: addr, SecondAddr: addr.Next(), number: number, tb: tb}
+	tb.Cleanup(n.retire)
+	return n
+}
+
+func (n *NIC) retire() {
+	if misuse := n.TakeMisuse(); misuse != "" {
+		n.tb.Errorf("model NIC: %s", misuse)
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.control(cmdRetire)
+	n.retired = true
+}
+
+// do runs a command, unless the test has ended and the number may be another NIC's.
+func (n *NIC) do(cmd command, args ...int64) int64 {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.retired {
+		return 0
+	}
+	return n.control(cmd, args...)
+}

@@ -1,0 +1,127 @@
+// Package rig runs a test on every backend that the machine has: soft iWARP and
+// the model NIC's three personalities on a host, rxe and siw inside the lab.
+// ANYRDMA_RIGS, a list such as "soft,model-ib", narrows them. Only tests may
+// import this package.
+package rig
+
+import (
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/lab"
+	"github.com/anyrdma/anyrdma/internal/modelnic"
+)
+
+// Rig is a backend to test. Listen on Addr with port 0, and dial the result.
+// On a host each Rig has a link of its own, so tests that use faults can run in
+// parallel; in the lab they share the devices, and must not.
+type Rig struct {
+	Name    string
+	Backend endpoint.Backend
+	Addr    netip.Addr
+	Faults  Faults
+	// NIC has the faults and counters that only the model has. It is nil on other rigs.
+	NIC *modelnic.NIC
+
+	wired func(testing.TB) Rig
+}
+
+// Resources counts the live objects of a device.
+type Resources = modelnic.Resources
+
+// Faults breaks and inspects a rig. A function is nil where the rig lacks it.
+// Those that undo a fault can be called more than once, or not at all.
+type Faults struct {
+	// Hold delays everything on the link, both ways, and loses nothing.
+	Hold func() (release func())
+	// HoldSendCompletions lets data flow while the send queues complete nothing.
+	HoldSendCompletions func() (release func())
+	// Drop loses every packet. In the lab only a [Rig.Wired] rig has it.
+	Drop func() (restore func())
+	// Crash ends the connections with that local address as the death of their
+	// process would. Their owner lives on, sees them end, and must still close them.
+	Crash func(local netip.AddrPort)
+	// RemoveDevice takes the device away. In the lab, restore waits until
+	// everything on the device has been closed.
+	RemoveDevice func() (restore func())
+	// Resources returns what is live on the device.
+	Resources func() Resources
+	// ReceiverNotReady counts the messages that have found no receive.
+	ReceiverNotReady func() int64
+}
+
+// Wired returns a rig like r whose packets cross a link that Drop can cut. On a
+// host that is r itself. In the lab its two ends are two devices.
+func (r Rig) Wired(tb testing.TB) Rig {
+	tb.Helper()
+	if r.wired == nil {
+		return r
+	}
+	return r.wired(tb)
+}
+
+var (
+	hostRigs = []string{"soft", "model-ib", "model-roce", "model-iwarp"}
+	labRigs  = []string{"rxe", "siw"}
+)
+
+// Names lists the rigs that Each runs.
+func Names(tb testing.TB) []string {
+	tb.Helper()
+	present := hostRigs
+	if lab.Inside() {
+		present = labRigs
+	}
+	wanted := strings.FieldsFunc(os.Getenv("ANYRDMA_RIGS"), func(r rune) bool { return r == ',' || r == ' ' })
+	if len(wanted) == 0 {
+		return slices.Clone(present)
+	}
+	all := slices.Concat(hostRigs, labRigs)
+	for _, name := range wanted {
+		if !slices.Contains(all, name) {
+			tb.Fatalf("ANYRDMA_RIGS names %q; the rigs are %s", name, strings.Join(all, ", "))
+		}
+	}
+	// Soft iWARP runs anywhere, so it can be asked for in the lab too.
+	return slices.DeleteFunc(wanted, func(name string) bool { return name != "soft" && !slices.Contains(present, name) })
+}
+
+// New sets up the named rig for the length of a test. It skips the test where the model cannot run.
+func New(tb testing.TB, name string) Rig {
+	tb.Helper()
+	for _, p := range modelnic.Personalities {
+		if name == modelName(p) {
+			return Model(tb, p)
+		}
+	}
+	if device, ok := labDevices[name]; ok {
+		return device.rig(tb)
+	}
+	if name != "soft" {
+		tb.Fatalf("no rig is named %q", name)
+	}
+	return softRig(tb)
+}
+
+// Each runs test as a subtest on each rig.
+func Each(t *testing.T, test func(t *testing.T, r Rig)) {
+	t.Helper()
+	for _, name := range Names(t) {
+		t.Run(name, func(t *testing.T) { test(t, New(t, name)) })
+	}
+}
+
+// EachModel is Each for a test that needs Rig.NIC.
+func EachModel(t *testing.T, test func(t *testing.T, r Rig)) {
+	t.Helper()
+	names := Names(t)
+	for _, p := range modelnic.Personalities {
+		if slices.Contains(names, modelName(p)) {
+			t.Run(modelName(p), func(t *testing.T) { test(t, Model(t, p)) })
+		}
+	}
+}
