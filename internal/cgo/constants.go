@@ -9,7 +9,6 @@ const (
 
 	LinkEthernet = 2 // IBV_LINK_LAYER_ETHERNET
 
-	GIDTypeRoCEv1 = 1 // IBV_GID_TYPE_ROCE_V1
 	GIDTypeRoCEv2 = 2 // IBV_GID_TYPE_ROCE_V2
 
 	AccessLocalWrite   = 1  // IBV_ACCESS_LOCAL_WRITE

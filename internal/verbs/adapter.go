@@ -1,0 +1,189 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+// adapter is a device. The value lasts as long as the device, but holds
+// resources only while it has users.
+type adapter struct {
+	engine          *engine
+	context         cgo.Context
+	info            cgo.DeviceInfo
+	quirks          Quirks
+	readSinkExposed bool
+	source          atomic.Pointer[netip.Addr] // an address that it had lately
+	removed         atomic.Bool
+
+	life     sync.Mutex
+	users    int
+	unanchor func()
+	events   *watcher
+	guard    *cgo.CQ
+
+	mu        sync.Mutex
+	conns     map[uintptr]*conn // by their queue pair's Object
+	listeners map[*listener]struct{}
+}
+
+func newAdapter(e *engine, context cgo.Context, info cgo.DeviceInfo, profile *Profile) *adapter {
+	return &adapter{
+		engine: e, context: context, info: info,
+		quirks: profile.Quirks(info), readSinkExposed: profile.Capabilities.ReadSinkExposed,
+		conns: map[uintptr]*conn{}, listeners: map[*listener]struct{}{},
+	}
+}
+
+// acquire keeps the context valid, and its events flowing, until release.
+func (a *adapter) acquire() (err error) {
+	a.life.Lock()
+	defer a.life.Unlock()
+	if a.removed.Load() {
+		return deviceRemoved()
+	}
+	if a.users == 0 {
+		if a.unanchor, err = a.anchor(); err != nil {
+			return err
+		}
+		if a.events, err = watch(a.context.EventFD(), func() bool { return a.context.TakeEvent(a.onEvent) }); err != nil {
+			a.unanchor()
+			return err
+		}
+	}
+	a.users++
+	return nil
+}
+
+func (a *adapter) release() {
+	a.life.Lock()
+	defer a.life.Unlock()
+	if a.users--; a.users > 0 {
+		return
+	}
+	a.events.stop()
+	if a.guard != nil {
+		_ = a.guard.Destroy()
+		a.guard = nil
+	}
+	a.unanchor()
+}
+
+// anchor binds an idle identifier to the device. librdmacm closes no context
+// that has one, and reports a removal only to those bound to the device.
+func (a *adapter) anchor() (release func(), err error) {
+	id, err := a.engine.newIdentifier()
+	if err != nil {
+		return nil, err
+	}
+	if id.Bind(netip.AddrPortFrom(*a.source.Load(), 0)) == nil {
+		if context, _, _ := id.Context(); context == a.context {
+			return id.close, nil
+		}
+	}
+	id.close()
+	// The address has moved, or two devices share it.
+	contexts, release := a.engine.lib.Contexts()
+	if !slices.Contains(contexts, a.context) {
+		release()
+		a.engine.remove(a.context)
+		return nil, deviceRemoved()
+	}
+	return release, nil
+}
+
+// placeGuard makes the queue that Quirks.GuardQueue asks for.
+func (a *adapter) placeGuard() (err error) {
+	a.life.Lock()
+	defer a.life.Unlock()
+	if a.guard == nil && a.quirks.GuardQueue > 0 {
+		a.guard, err = a.context.NewCQ(min(a.quirks.GuardQueue, a.info.MaxCompletions), 1)
+	}
+	return err
+}
+
+func (a *adapter) remove() {
+	a.removed.Store(true)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, c := range a.conns {
+		c.onRemoval()
+	}
+	for l := range a.listeners {
+		l.poke()
+	}
+}
+
+func (a *adapter) onEvent(event cgo.AsyncEvent) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if c := a.conns[event.Object]; c != nil {
+		c.onDeviceEvent(event.Type)
+		return
+	}
+	for _, c := range a.conns {
+		if c.concerns(event) {
+			c.onDeviceEvent(event.Type)
+		}
+	}
+}
+
+// failQueue ends the connections that report to a queue that cannot be polled.
+func (a *adapter) failQueue(q *queue, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, c := range a.conns {
+		if c.send.queue == q || c.recvQueue == q {
+			c.suspect(fromDevice, &endpoint.Error{Cause: endpoint.CauseDeviceFailed, Origin: local, Err: err})
+		}
+	}
+}
+
+func (a *adapter) attach(c *conn) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.conns[c.qp.Object()] = c
+	if a.removed.Load() {
+		c.onRemoval()
+	}
+}
+
+func (a *adapter) detach(c *conn) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.conns, c.qp.Object())
+}
+
+// subscribe says whether l wants to hear of the device's removal.
+func (a *adapter) subscribe(l *listener, wanted bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if wanted {
+		a.listeners[l] = struct{}{}
+	} else {
+		delete(a.listeners, l)
+	}
+}
+
+// counted frees an object once its owner and every borrower have released it.
+// A queue pair can outlive its endpoint; see Quirks.SlowHandshake.
+type counted struct {
+	borrowers atomic.Int32
+	free      func() error
+}
+
+func (c *counted) borrow() { c.borrowers.Add(1) }
+
+func (c *counted) release() error {
+	if c.borrowers.Add(-1) >= 0 {
+		return nil
+	}
+	return destroyed(c.free())
+}

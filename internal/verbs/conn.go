@@ -1,0 +1,198 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"cmp"
+	"errors"
+	"sort"
+	"sync"
+	"syscall"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+// defaultInline holds a small header and message. More would enlarge every
+// entry of an adapter's send queue.
+const defaultInline = 128
+
+// conn is a connection: an identifier with its queue pair.
+type conn struct {
+	*target
+	reporter endpoint.BackendReporter
+	endpoint *endpoint.Endpoint
+	domain   *domain
+	qp       cgo.QP
+	number   uint32
+
+	send       sendQueue
+	recvQueue  *queue
+	recv       *recvQueue            // nil if there is shared
+	shared     *sharedRecv           // nil if there is recv
+	heldShared []endpoint.Completion // guarded by recvQueue.mu
+
+	mu       sync.Mutex
+	cause    *endpoint.Error
+	weight   evidence
+	call     chan struct{} // made by Establish; closed once its C call has returned
+	answer   *cgo.Event    // the event that established the connection
+	answered bool          // the handshake is over, one way or the other
+	removal  sync.Once
+
+	established chan struct{}
+	explained   chan struct{} // closed once there is more than a symptom
+	detached    chan struct{} // signalled when the queue pair has let go of shared
+	ended       chan struct{} // closed once the end is reported and all work flushed
+	closing     chan struct{}
+	freed       chan struct{}
+	stuck       bool // set before ended: freeing waits for the peer
+}
+
+func (t *target) NewEndpoint(cfg endpoint.Config, reporter endpoint.BackendReporter) (endpoint.BackendEndpoint, error) {
+	c := &conn{
+		target: t, reporter: reporter, endpoint: reporter.Endpoint(),
+		domain: as[*domain](cfg.Domain.Backend()), recvQueue: as[*queue](cfg.RecvQueue.Backend()),
+		established: make(chan struct{}), explained: make(chan struct{}), detached: make(chan struct{}, 1),
+		ended: make(chan struct{}), closing: make(chan struct{}), freed: make(chan struct{}),
+	}
+	sendQueue := as[*queue](cfg.Queue.Backend())
+	qp := cgo.QPConfig{
+		PD: c.domain.pd, SendCQ: sendQueue.cq, RecvCQ: c.recvQueue.cq,
+		SendDepth: cfg.SendDepth, RecvDepth: cfg.RecvDepth, Segments: cfg.MaxSegments,
+	}
+	if cfg.SharedRecv != nil {
+		c.shared = as[*sharedRecv](cfg.SharedRecv.Backend())
+		qp.SRQ = c.shared.srq
+	}
+	if err := c.createQP(qp, cfg.MaxInline); err != nil {
+		return nil, err
+	}
+	c.number = c.qp.Number()
+	c.domain.borrow()
+	c.send.batch = cgo.NewSendBatch(min(cfg.SendDepth, maxBatch), cfg.MaxSegments)
+	c.send.open(c, sendQueue, cfg.SendDepth)
+	if c.shared != nil {
+		c.shared.join(c)
+	} else {
+		c.recv = &recvQueue{batch: cgo.NewRecvBatch(min(cfg.RecvDepth, maxBatch), cfg.MaxSegments)}
+		c.recv.open(c, c.recvQueue, cfg.RecvDepth)
+	}
+	t.adapter.attach(c)
+	t.id.setHandler(c.onManagerEvent)
+	return c, nil
+}
+
+// createQP finds the inline limit by trial where it must, since no verb reports it.
+func (c *conn) createQP(cfg cgo.QPConfig, inline int) error {
+	const op = "create a queue pair"
+	if c.adapter.removed.Load() {
+		return creationError(op, deviceRemoved())
+	}
+	create := func(inline int) (err error) {
+		cfg.Inline, c.send.maxInline = inline, inline
+		c.qp, err = c.id.CreateQP(cfg)
+		return err
+	}
+	wanted := cmp.Or(inline, min(defaultInline, c.route.Capabilities.MaxInline))
+	err := create(wanted)
+	if errors.Is(err, syscall.EINVAL) {
+		limit := sort.Search(wanted, func(size int) bool {
+			if create(size) != nil {
+				return true
+			}
+			c.id.DestroyQP()
+			return false
+		}) - 1
+		switch {
+		case limit < 0:
+		case inline != 0:
+			return limitError("Config.MaxInline", inline, limit)
+		default:
+			err = create(limit)
+		}
+	}
+	if err != nil {
+		return creationError(op, err)
+	}
+	return nil
+}
+
+func (c *conn) MaxInline() int { return c.send.maxInline }
+
+func (c *conn) onManagerEvent(event cgo.Event) {
+	effect, native, known := ManagerEvents.Lookup(event.Type)
+	switch cause := eventError(c.profile, event); {
+	case event.Type == cgo.EventDeviceRemoval:
+		c.onRemoval()
+	case event.Type == cgo.EventEstablished:
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.call != nil && !c.answered {
+			c.answer, c.answered = &event, true
+			close(c.established)
+		}
+	case cause != nil:
+		c.concludeHandshake(fromManager, cause)
+	case !known || effect.Event != endpoint.EventUnknown:
+		c.reporter.Event(effect.Event, native)
+	}
+}
+
+func (c *conn) onRemoval() {
+	c.removal.Do(func() {
+		cause := deviceRemoved()
+		c.reporter.Event(endpoint.EventDeviceRemoved, cause.Native)
+		c.suspect(fromRemoval, cause)
+	})
+}
+
+// concerns reports whether an event that is about no queue pair affects the connection.
+func (c *conn) concerns(event cgo.AsyncEvent) bool {
+	if event.Object == 0 {
+		return event.Port == 0 || event.Port == c.route.Port
+	}
+	return event.Object == c.send.queue.cq.Object() || event.Object == c.recvQueue.cq.Object() ||
+		c.shared != nil && event.Object == c.shared.srq.Object()
+}
+
+// onDeviceEvent runs while the connection is attached to its adapter, so its identifier exists.
+func (c *conn) onDeviceEvent(code int) {
+	effect, native, _ := AsyncEvents.Lookup(code)
+	c.reporter.Event(effect.Event, native)
+	switch {
+	case effect.Cause != endpoint.CauseUnknown:
+		c.suspect(fromDevice, &endpoint.Error{Cause: effect.Cause, Origin: effect.Origin, Native: native})
+	case code == cgo.AsyncEstablished:
+		_ = c.id.NotifyEstablished() // Data overtook the last message of the handshake.
+	case code == cgo.AsyncLastReceive:
+		signal(c.detached)
+		// Only a queue pair in the error state says this, and it may have nothing to flush.
+		c.suspect(fromSymptom, &endpoint.Error{Cause: endpoint.CauseOperationFailed, Native: native})
+	}
+}
+
+// onFailure turns completion into the failure that wc reports.
+func (c *conn) onFailure(completion *endpoint.Completion, wc *cgo.WC) {
+	outcome, native, known := Statuses.Lookup(wc.Status())
+	if !known {
+		outcome.Status = endpoint.StatusUnknown
+	}
+	*completion = failure(completion, outcome.Status)
+	completion.NativeStatus, completion.VendorError = uint32(wc.Status()), wc.VendorError() //nolint:gosec // A C enum.
+	weight := fromCompletion
+	switch {
+	case outcome.Status == endpoint.StatusFlushed:
+		weight = fromSymptom
+	case outcome.Status == endpoint.StatusRemoteRequest && completion.Kind == endpoint.OpSend:
+		outcome.Cause = endpoint.CauseMessageTooLong // Nothing else about a Send can be invalid.
+	}
+	c.suspect(weight, &endpoint.Error{Cause: outcome.Cause, Origin: outcome.Origin, Native: native})
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

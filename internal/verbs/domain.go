@@ -1,0 +1,156 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"sync"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+type domain struct {
+	counted
+	adapter *adapter
+	pd      cgo.PD
+}
+
+func (a *adapter) NewDomain() (endpoint.BackendDomain, error) {
+	const op = "create a domain"
+	if err := a.acquire(); err != nil {
+		return nil, creationError(op, err)
+	}
+	pd, err := a.context.NewPD()
+	if err != nil {
+		a.release()
+		return nil, creationError(op, err)
+	}
+	d := &domain{adapter: a, pd: pd}
+	d.free = func() error {
+		defer a.release()
+		return pd.Destroy()
+	}
+	return d, nil
+}
+
+func (d *domain) Close() error { return d.release() }
+
+// region is registered memory.
+type region struct {
+	*cgo.MR
+	handle endpoint.RemoteHandle
+}
+
+func (d *domain) Register(buf []byte, access endpoint.Access) (endpoint.BackendMemory, error) {
+	if d.adapter.removed.Load() {
+		return nil, registrationError(len(buf), deviceRemoved())
+	}
+	if d.adapter.readSinkExposed && access&endpoint.AccessReadSink != 0 {
+		access |= endpoint.AccessRemoteWrite // The response to a Read is a tagged write.
+	}
+	rights := remoteRights(access)
+	if access&^endpoint.AccessRemoteRead != 0 {
+		rights |= cgo.AccessLocalWrite
+	}
+	if access&endpoint.AccessWindow != 0 {
+		rights |= cgo.AccessBind
+	}
+	mr, err := d.pd.Register(buf, rights)
+	if err != nil {
+		return nil, registrationError(len(buf), err)
+	}
+	r := &region{mr, endpoint.RemoteHandle{Addr: cgo.Address(buf), Length: uint64(len(buf)), Key: mr.RemoteKey}}
+	registered.add(r)
+	return r, nil
+}
+
+func remoteRights(access endpoint.Access) (rights int) {
+	if access&endpoint.AccessRemoteRead != 0 {
+		rights |= cgo.AccessRemoteRead
+	}
+	if access&endpoint.AccessRemoteWrite != 0 {
+		rights |= cgo.AccessRemoteWrite
+	}
+	if access&endpoint.AccessRemoteAtomic != 0 {
+		rights |= cgo.AccessRemoteAtomic
+	}
+	return rights
+}
+
+func regionOf(s *endpoint.Segment) *region {
+	return s.Region.Backend().(*region) //nolint:forcetypeassert,errcheck // Like as, but on the hot path.
+}
+
+func (r *region) Handle() endpoint.RemoteHandle { return r.handle }
+
+// Close leaves the memory pinned for good if the device will not let go of it.
+func (r *region) Close() error {
+	if err := destroyed(r.Deregister()); err != nil {
+		return err
+	}
+	r.Unpin()
+	registered.remove(r)
+	return nil
+}
+
+// registered keeps every open region reachable, so that the collector cannot
+// reuse memory that a device may write, even if the program drops the region.
+var registered = regionSet{regions: map[*region]struct{}{}}
+
+type regionSet struct {
+	mu      sync.Mutex
+	regions map[*region]struct{}
+}
+
+func (s *regionSet) add(r *region) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.regions[r] = struct{}{}
+}
+
+func (s *regionSet) remove(r *region) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.regions, r)
+}
+
+func (s *regionSet) size() (bytes int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for r := range s.regions {
+		bytes += int64(r.handle.Length) //nolint:gosec // The length of a slice.
+	}
+	return bytes
+}
+
+// window is a memory window of type 2.
+type window struct {
+	mu     sync.Mutex
+	mw     cgo.MW
+	closed bool
+	handle endpoint.RemoteHandle
+}
+
+func (d *domain) NewWindow() (endpoint.BackendMemory, error) {
+	mw, err := d.pd.NewMW()
+	if err != nil {
+		return nil, creationError("create a window", err)
+	}
+	return &window{mw: mw, handle: endpoint.RemoteHandle{Key: mw.Key()}}, nil
+}
+
+func (w *window) Handle() endpoint.RemoteHandle {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.handle
+}
+
+// nextKey changes the low byte, which is the part of a key that its owner chooses.
+func nextKey(key uint32) uint32 { return key&^0xff | (key+1)&0xff }
+
+func (w *window) Close() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed = true
+	return destroyed(w.mw.Destroy())
+}

@@ -1,0 +1,124 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"cmp"
+	"context"
+	"math/bits"
+	"time"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+const (
+	maxRetries = 7
+	// endlessRetries is the rnr_retry_count that never gives up.
+	endlessRetries = 7
+	// shortReceiverDelay is the min_rnr_timer for 0.64 ms. rdma_cm's is 655 ms.
+	shortReceiverDelay = 12
+	// ackTimeUnit is what an acknowledgement timeout is a power-of-two multiple of.
+	ackTimeUnit = 4096 * time.Nanosecond
+	// maxAckExponent is the largest that fits the field.
+	maxAckExponent = 31
+)
+
+func (c *conn) Establish(ctx context.Context, params endpoint.Params) (endpoint.Terms, error) {
+	terms := c.terms(params)
+	c.mu.Lock()
+	if c.cause == nil {
+		c.call = make(chan struct{})
+		go c.handshake(terms, params.AckTimeout) // It may block; see Quirks.SlowHandshake.
+	}
+	c.mu.Unlock()
+	select {
+	case <-c.established:
+	case <-c.ended:
+	case <-ctx.Done():
+		return endpoint.Terms{}, ctx.Err()
+	}
+	c.mu.Lock()
+	answer, cause := c.answer, c.cause
+	c.mu.Unlock()
+	if answer == nil {
+		return endpoint.Terms{}, cause
+	}
+	if params.ReceiverRetries == endpoint.Forever {
+		c.shortenReceiverDelay()
+	}
+	return c.agreed(terms, answer.Terms), nil
+}
+
+// terms returns what this side tells the connection manager.
+func (c *conn) terms(params endpoint.Params) cgo.Terms {
+	quirks := &c.adapter.quirks
+	limit := cmp.Or(quirks.MaxRetries, maxRetries)
+	terms := cgo.Terms{
+		PrivateData:  append([]byte(nil), params.PrivateData...), // The call may outlast Establish.
+		InboundReads: params.InboundReads, OutboundReads: params.OutboundReads,
+		Retries:         min(max(cmp.Or(params.Retries, limit), 0), limit),
+		ReceiverRetries: min(max(params.ReceiverRetries, 0), endlessRetries),
+	}
+	if c.offer != nil {
+		terms.InboundReads = min(terms.InboundReads, c.offer.InboundReads)
+		terms.OutboundReads = min(terms.OutboundReads, c.offer.OutboundReads)
+	}
+	if quirks.PowerOfTwoReads && terms.OutboundReads > 0 {
+		terms.OutboundReads = 1 << (bits.Len(uint(terms.OutboundReads)) - 1)
+	}
+	return terms
+}
+
+func (c *conn) handshake(terms cgo.Terms, ackTimeout time.Duration) {
+	defer close(c.call)
+	var err error
+	if ackTimeout > 0 && c.route.Capabilities.DeliveryAck {
+		units := uint64((ackTimeout - 1) / ackTimeUnit)
+		// An exponent of 0 would mean no timeout.
+		err = c.id.SetAckTimeout(uint8(min(max(bits.Len64(units), 1), maxAckExponent))) //nolint:gosec // Bounded here.
+	}
+	switch {
+	case err != nil:
+	case c.offer != nil:
+		err = c.id.Accept(terms)
+	default:
+		err = c.id.Connect(terms)
+	}
+	if err != nil {
+		c.concludeHandshake(fromCall, explain(err))
+	}
+}
+
+// concludeHandshake is suspect for news that also ends a handshake in progress.
+func (c *conn) concludeHandshake(weight evidence, cause *endpoint.Error) {
+	c.mu.Lock()
+	c.answered = true
+	c.mu.Unlock()
+	c.suspect(weight, cause)
+}
+
+// agreed combines what this side asked for with the peer's answer. What the
+// accepting side is told differs between devices, but it has had the last word.
+func (c *conn) agreed(asked, answer cgo.Terms) endpoint.Terms {
+	if c.offer != nil {
+		return endpoint.Terms{PrivateData: c.offer.PrivateData, InboundReads: asked.InboundReads, OutboundReads: asked.OutboundReads}
+	}
+	if c.adapter.quirks.PeerViewOnConnect {
+		answer.InboundReads, answer.OutboundReads = answer.OutboundReads, answer.InboundReads
+	}
+	return endpoint.Terms{
+		PrivateData:  answer.PrivateData,
+		InboundReads: min(asked.InboundReads, answer.InboundReads), OutboundReads: min(asked.OutboundReads, answer.OutboundReads),
+	}
+}
+
+// shortenReceiverDelay makes a late receive cost the peer little. With a finite
+// number of retries the long delay is kept, since it is what bounds their patience.
+func (c *conn) shortenReceiverDelay() {
+	c.send.mu.Lock()
+	defer c.send.mu.Unlock()
+	if !c.send.closed {
+		_ = c.qp.SetReceiverDelay(shortReceiverDelay)
+	}
+}

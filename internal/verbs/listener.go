@@ -1,0 +1,244 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+const (
+	// backlog is the most requests that wait for Next. More are rejected.
+	backlog = 1024
+	// portTries bounds the search for a port that is free for both rdma_cm and TCP.
+	portTries = 16
+)
+
+type listener struct {
+	backend      *backend
+	id           *identifier
+	addr         netip.AddrPort
+	trafficClass uint8
+
+	arrivals chan arrival
+	requests chan *target
+	poked    chan struct{} // an adapter was removed
+	closing  chan struct{}
+	done     chan struct{}
+	err      error // set before done is closed
+
+	// These belong to serve. Holding adapters keeps them ready between
+	// requests, and is what lets the process hear of their removal.
+	adapters map[*adapter]struct{}
+	waiting  []*target
+}
+
+type arrival struct {
+	id    *identifier
+	terms cgo.Terms
+}
+
+func (b *backend) Listen(ctx context.Context, local netip.AddrPort, opts endpoint.BackendOptions) (endpoint.BackendListener, error) {
+	e, err := b.engine()
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return nil, b.failed("listen", local, err)
+	}
+	for try := 1; ; try++ {
+		l, err := b.listen(e, local, opts.TrafficClass)
+		if err == nil {
+			return l, nil
+		}
+		if local.Port() != 0 || try == portTries || !errors.Is(err, syscall.EADDRINUSE) {
+			return nil, b.failed("listen", local, err)
+		}
+	}
+}
+
+func (b *backend) listen(e *engine, local netip.AddrPort, trafficClass uint8) (*listener, error) {
+	id, err := e.newIdentifier()
+	if err != nil {
+		return nil, err
+	}
+	l := &listener{
+		backend: b, id: id, trafficClass: trafficClass, adapters: map[*adapter]struct{}{},
+		arrivals: make(chan arrival, backlog), requests: make(chan *target),
+		poked: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{}),
+	}
+	id.mu.Lock()
+	id.admit = l.admit
+	id.mu.Unlock()
+	if err = l.bind(local); err == nil {
+		err = id.Listen(backlog)
+	}
+	if err != nil {
+		l.shutDown()
+		return nil, err
+	}
+	l.addr = netip.AddrPortFrom(local.Addr(), id.Path().Local.Port())
+	go l.serve()
+	return l, nil
+}
+
+func (l *listener) bind(local netip.AddrPort) error {
+	if l.trafficClass != 0 {
+		if err := l.id.SetTrafficClass(l.trafficClass); err != nil {
+			return err
+		}
+	}
+	if local.Addr() == netip.IPv6Unspecified() {
+		if err := l.id.AllowBothFamilies(); err != nil {
+			return err
+		}
+	}
+	if err := l.id.Bind(local); err != nil {
+		return err
+	}
+	if local.Addr().IsUnspecified() {
+		for _, a := range l.id.hub.engine.knownAdapters() {
+			l.hold(a)
+		}
+		return nil
+	}
+	// This also refuses a loopback address, which rdma_cm would take for every address.
+	p, err := l.backend.claim(l.id)
+	if err != nil {
+		return err
+	}
+	defer p.adapter.release()
+	l.hold(p.adapter)
+	return nil
+}
+
+func (l *listener) hold(a *adapter) {
+	if _, held := l.adapters[a]; !held && a.acquire() == nil {
+		l.adapters[a] = struct{}{}
+		a.subscribe(l, true)
+	}
+	l.poke() // It may have gone just now.
+}
+
+func (l *listener) letGo(a *adapter) {
+	delete(l.adapters, a)
+	a.subscribe(l, false)
+	a.release()
+}
+
+func (l *listener) poke() { signal(l.poked) }
+
+func (l *listener) admit(id *identifier, event cgo.Event) bool {
+	select {
+	case l.arrivals <- arrival{id, event.Terms}:
+		return true
+	default:
+		return false
+	}
+}
+
+func (l *listener) serve() {
+	defer close(l.done)
+	defer l.shutDown()
+	for {
+		var requests chan<- *target
+		var first *target
+		if len(l.waiting) > 0 {
+			requests, first = l.requests, l.waiting[0]
+		}
+		select {
+		case requests <- first:
+			l.waiting[0], l.waiting = nil, l.waiting[1:]
+		case a := <-l.arrivals:
+			l.examine(a)
+		case <-l.poked:
+			if l.dropRemoved(); len(l.adapters) == 0 && !l.addr.Addr().IsUnspecified() {
+				l.err = l.backend.failed("accept", l.addr, deviceRemoved())
+				return
+			}
+		case <-l.closing:
+			l.err = fmt.Errorf("listener is closed: %w", net.ErrClosed)
+			return
+		}
+	}
+}
+
+// examine queues a request, or rejects it if it came through another backend's port.
+func (l *listener) examine(a arrival) {
+	if len(l.waiting) == backlog {
+		l.dropWaiting(func(t *target) bool { return t.id.abandoned() })
+	}
+	p, err := l.backend.claim(a.id)
+	if err != nil {
+		a.id.close()
+		return
+	}
+	l.hold(p.adapter)
+	t := p.target(a.id, l.trafficClass)
+	if len(l.waiting) == backlog {
+		_ = t.Close()
+		return
+	}
+	t.offer = &endpoint.Terms{PrivateData: a.terms.PrivateData, InboundReads: a.terms.InboundReads, OutboundReads: a.terms.OutboundReads}
+	if p.adapter.quirks.SilentOffers && a.terms.InboundReads == 0 && a.terms.OutboundReads == 0 {
+		caps := &t.route.Capabilities
+		t.offer.InboundReads, t.offer.OutboundReads = caps.MaxInboundReads, caps.MaxOutboundReads
+	}
+	l.waiting = append(l.waiting, t)
+}
+
+func (l *listener) dropRemoved() {
+	for a := range l.adapters {
+		if a.removed.Load() {
+			l.letGo(a)
+		}
+	}
+	l.dropWaiting(func(t *target) bool { return t.adapter.removed.Load() })
+}
+
+func (l *listener) dropWaiting(unwanted func(*target) bool) {
+	l.waiting = slices.DeleteFunc(l.waiting, func(t *target) bool { return unwanted(t) && t.Close() == nil })
+}
+
+func (l *listener) shutDown() {
+	l.id.close()
+	for len(l.arrivals) > 0 {
+		(<-l.arrivals).id.close()
+	}
+	l.dropWaiting(func(*target) bool { return true })
+	for a := range l.adapters {
+		l.letGo(a)
+	}
+}
+
+func (l *listener) Next(ctx context.Context) (endpoint.BackendRequest, error) {
+	for {
+		select {
+		case t := <-l.requests:
+			if !t.id.abandoned() {
+				return t, nil
+			}
+			_ = t.Close()
+		case <-l.done:
+			return nil, l.err
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (l *listener) Addr() netip.AddrPort { return l.addr }
+
+func (l *listener) Close() error {
+	close(l.closing)
+	<-l.done
+	return nil
+}

@@ -1,0 +1,212 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+// maxBatch is the most requests or completions that cross into C in one call.
+const maxBatch = 256
+
+// sink takes the completions of one work queue. A work request's id has the
+// sink's index in its upper half; the lower half is the sink's own.
+type sink interface{ absorb(*cgo.WC) }
+
+// queue is a completion queue.
+type queue struct {
+	counted
+	adapter *adapter
+	cq      *cgo.CQ
+	batch   int
+
+	// These belong to the one waiter.
+	file      *os.File
+	raw       syscall.RawConn
+	takeEvent func(uintptr) bool
+	armed     bool
+
+	mu     sync.Mutex
+	closed bool
+	broken bool
+	sinks  []sink
+	ready  []*ring // from next on, the rings that may have something to emit
+	next   int
+}
+
+var errQueueClosed = fmt.Errorf("completion queue is closed: %w", net.ErrClosed)
+
+func (a *adapter) NewCompletionQueue(size int) (endpoint.BackendQueue, error) {
+	const op = "create a completion queue"
+	if err := a.acquire(); err != nil {
+		return nil, creationError(op, err)
+	}
+	q := &queue{adapter: a, batch: min(size, maxBatch)}
+	if err := q.open(size); err != nil {
+		a.release()
+		return nil, creationError(op, err)
+	}
+	q.takeEvent = func(uintptr) bool { return q.cq.TakeEvent() }
+	q.free = func() error {
+		defer a.release()
+		return q.cq.Destroy()
+	}
+	return q, nil
+}
+
+func (q *queue) open(size int) (err error) {
+	if err = q.adapter.placeGuard(); err != nil {
+		return err
+	}
+	if q.cq, err = q.adapter.context.NewCQ(size, q.batch); err != nil {
+		return err
+	}
+	if q.file, q.raw, err = pollable(q.cq.EventFD()); err != nil {
+		return errors.Join(err, q.cq.Destroy())
+	}
+	return nil
+}
+
+func (q *queue) Poll(out []endpoint.Completion) (int, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		return 0, errQueueClosed
+	}
+	n := q.emit(out)
+	// Returning 0 must mean that the device has nothing, or Wait would park on it.
+	for more := n < len(out); more; {
+		more = q.collect(min(len(out)-n, q.batch))
+		n += q.emit(out[n:])
+		more = more && n == 0
+	}
+	return n, nil
+}
+
+// collect passes up to n of the device's completions to their sinks, and
+// reports whether there may be more.
+func (q *queue) collect(n int) bool {
+	completions, err := q.cq.Poll(n)
+	if err != nil {
+		q.fail(err)
+	}
+	for i := range completions {
+		wc := &completions[i]
+		if index := wc.ID() >> 32; index < uint64(len(q.sinks)) && q.sinks[index] != nil {
+			q.sinks[index].absorb(wc)
+		}
+	}
+	return len(completions) == n
+}
+
+// fail ends the queue's connections, whose flushes can then still be polled.
+func (q *queue) fail(err error) {
+	if !q.broken {
+		q.broken = true
+		go q.adapter.failQueue(q, err) // Its lock comes before ours.
+	}
+}
+
+func (q *queue) emit(out []endpoint.Completion) (n int) {
+	for ; q.next < len(q.ready); q.next++ {
+		r := q.ready[q.next]
+		if n += r.emit(out[n:]); n == len(out) {
+			return n
+		}
+		r.listed, q.ready[q.next] = false, nil
+	}
+	q.ready, q.next = q.ready[:0], 0
+	return n
+}
+
+// list marks a ring for the next emit.
+func (q *queue) list(r *ring) {
+	if r.listed {
+		return
+	}
+	if q.next > 0 && len(q.ready) == cap(q.ready) {
+		q.ready, q.next = slices.Delete(q.ready, 0, q.next), 0
+	}
+	r.listed, q.ready = true, append(q.ready, r)
+}
+
+// settle takes all that the device has, then runs finish under the lock.
+func (q *queue) settle(finish func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.collect(q.batch) {
+		continue
+	}
+	finish()
+	if q.next < len(q.ready) {
+		q.Wake()
+	}
+}
+
+func (q *queue) Wait(out []endpoint.Completion) (int, error) {
+	if !q.armed {
+		q.arm()
+	}
+	// What arrived before the queue was armed raises no event.
+	if n, err := q.Poll(out); n > 0 || err != nil {
+		return n, err
+	}
+	if err := q.raw.Read(q.takeEvent); err == nil {
+		q.armed = false
+	} else {
+		_ = q.file.SetReadDeadline(time.Time{})
+	}
+	return q.Poll(out)
+}
+
+func (q *queue) arm() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		return
+	}
+	err := q.cq.Arm()
+	if q.armed = err == nil; err != nil {
+		q.fail(err)
+	}
+}
+
+// Wake leaves a deadline in the past, which Wait clears.
+func (q *queue) Wake() { _ = q.file.SetReadDeadline(time.Unix(1, 0)) }
+
+func (q *queue) Close() error {
+	q.mu.Lock()
+	q.closed = true
+	q.mu.Unlock()
+	return errors.Join(q.file.Close(), q.release())
+}
+
+// attach borrows the queue, and returns the upper half of the sink's work request ids.
+func (q *queue) attach(s sink) uint64 {
+	q.borrow()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	index := slices.Index(q.sinks, nil)
+	if index < 0 {
+		index, q.sinks = len(q.sinks), append(q.sinks, nil)
+	}
+	q.sinks[index], q.broken = s, false
+	return uint64(index) << 32 //nolint:gosec // An index.
+}
+
+// detach follows the destruction of the sink's device object. It discards what
+// that left behind, so that the index can be used again.
+func (q *queue) detach(tag uint64) {
+	q.settle(func() { q.sinks[tag>>32] = nil })
+	_ = q.release()
+}

@@ -1,0 +1,84 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"math/bits"
+	"sync/atomic"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+)
+
+type progress uint8
+
+const (
+	quiet     progress = iota // posted unsignalled: a later completion stands for it
+	signalled                 // posted, and will have a completion of its own
+	failed                    // held back until the connection's end has a cause
+	finished                  // ready to be polled
+)
+
+// record is an operation, in the form in which it will be polled.
+type record struct {
+	endpoint.Completion
+	progress progress
+}
+
+// ring holds operations from their post until they are polled. One poster at a
+// time fills records and advances tail; all else happens under queue.mu.
+type ring struct {
+	records    []record
+	head, tail atomic.Uint32
+	listed     bool // in queue.ready
+}
+
+func (r *ring) init(depth int) { r.records = make([]record, 1<<bits.Len(uint(max(depth, 1)-1))) } //nolint:gosec // Not negative.
+
+func (r *ring) at(position uint32) *record { return &r.records[int(position)&(len(r.records)-1)] }
+
+// emit moves finished records from the head into out.
+func (r *ring) emit(out []endpoint.Completion) int {
+	head := r.head.Load()
+	out = out[:min(len(out), int(r.tail.Load()-head))]
+	position := head
+	for i := range out {
+		record := r.at(position)
+		if record.progress != finished {
+			break
+		}
+		out[i] = record.Completion
+		position++
+	}
+	r.head.Store(position)
+	return int(position - head)
+}
+
+// push adds a record that is already finished.
+func (r *ring) push(completion endpoint.Completion) {
+	*r.at(r.tail.Load()) = record{completion, finished}
+	r.tail.Add(1)
+}
+
+// flush finishes every record. From the first that had not succeeded, none has.
+func (r *ring) flush() {
+	broken := false
+	for position, tail := r.head.Load(), r.tail.Load(); position != tail; position++ {
+		record := r.at(position)
+		broken = broken || record.progress != finished
+		if broken && record.progress != failed {
+			record.Completion = failure(&record.Completion, endpoint.StatusFlushed)
+		}
+		record.progress = finished
+	}
+}
+
+// failure returns what is left of c when it fails.
+func failure(c *endpoint.Completion, status endpoint.Status) endpoint.Completion {
+	return endpoint.Completion{ID: c.ID, Endpoint: c.Endpoint, Kind: c.Kind, Status: status}
+}
+
+// start fills the record in place, which is faster than copying one in.
+func (r *record) start(id uint64, e *endpoint.Endpoint, kind endpoint.OpKind, length int, p progress) {
+	r.ID, r.Endpoint, r.Length, r.Kind, r.progress = id, e, length, kind, p
+	r.Flags, r.Immediate, r.InvalidateKey = 0, 0, 0 // The rest is set only by a failure, which is final.
+}

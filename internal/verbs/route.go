@@ -1,0 +1,69 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+const (
+	// maxReads fits rdma_conn_param's byte, in which 255 has a meaning of its own.
+	maxReads = 254
+	// inlineCeiling is above the limit of any known device.
+	inlineCeiling = 1024
+)
+
+// target describes the route of id, and takes over the claim on the adapter.
+func (p *port) target(id *identifier, trafficClass uint8) *target {
+	link := Link{Path: id.Path()}
+	holder := interfaceOf(link.Local.Addr())
+	link.VLAN = holder.vlan
+	route := endpoint.Route{
+		Transport: p.profile.Transport, Local: link.Local, Remote: link.Remote,
+		Device: p.adapter.info.Name, Port: p.number, Interface: holder.name,
+		MTU: cmp.Or(link.MTU, p.info.MTU), Capabilities: p.capabilities(),
+	}
+	if route.Capabilities.TrafficClass {
+		route.TrafficClass = trafficClass
+	}
+	if route.Capabilities.GIDTypes || route.Capabilities.PathRecords {
+		link.Entry = p.findGID(&link, holder.index)
+	}
+	p.profile.Address(&route, &link)
+	return &target{id: id, adapter: p.adapter, profile: p.profile, route: route}
+}
+
+// findGID searches the table as rdma_cm does: by address and interface, and
+// for RoCE v2 before v1. Indexes change, so none is remembered.
+func (p *port) findGID(link *Link, interfaceIndex int) (best *cgo.GID) {
+	for index := range p.info.GIDs {
+		gid, ok := p.adapter.context.QueryGID(p.number, index)
+		if !ok || gid.Addr != link.GID {
+			continue
+		}
+		elsewhere := gid.Interface != 0 && interfaceIndex != 0 && gid.Interface != interfaceIndex
+		if !elsewhere && (gid.Type == cgo.GIDTypeRoCEv2 || !p.profile.Capabilities.GIDTypes) {
+			return &gid
+		}
+		if best == nil || !elsewhere || gid.Type == cgo.GIDTypeRoCEv2 && gid.Interface == best.Interface {
+			best = &gid
+		}
+	}
+	return best
+}
+
+func (p *port) capabilities() endpoint.Capabilities {
+	caps, device := p.profile.Capabilities, &p.adapter.info
+	caps.Atomics, caps.Windows = device.Atomics, device.Windows
+	caps.SendInvalidate, caps.SharedRecv = device.Invalidation, device.SharedRecv
+	caps.MaxMessage = min(cmp.Or(p.info.MaxMessage, math.MaxInt32), math.MaxInt)
+	caps.MaxDepth, caps.MaxCompletions = device.MaxDepth, device.MaxCompletions
+	caps.MaxSegments, caps.MaxReadSegments = device.MaxSegments, min(max(device.MaxReadSegments, 1), device.MaxSegments)
+	caps.MaxInline = cmp.Or(p.adapter.quirks.MaxInline, inlineCeiling)
+	caps.MaxInboundReads, caps.MaxOutboundReads = min(device.MaxInboundReads, maxReads), min(device.MaxOutboundReads, maxReads)
+	return caps
+}

@@ -1,0 +1,154 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"fmt"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+// signalFrom is the length from which every operation is signalled. siw lends
+// the pages of a longer unsignalled one to TCP, which may read them again after
+// a later completion; to an adapter one more completion is nothing beside them.
+const signalFrom = 4096
+
+// sendQueue is a connection's send queue.
+type sendQueue struct {
+	workQueue
+	batch     cgo.Batch[cgo.SendWR]
+	maxInline int
+	owedFence bool // see Quirks.NoFencedReads
+}
+
+var errWindowClosed = fmt.Errorf("%w: Op.Window is closed", endpoint.ErrInvalid)
+
+func (c *conn) PostSend(ops []endpoint.Op) (int, error) {
+	s := &c.send
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	n, err := s.admit(len(ops))
+	for taken := 0; taken < n; {
+		if ops[taken].Kind == endpoint.OpBind {
+			if !s.bind(&ops[taken]) {
+				return taken, errWindowClosed
+			}
+			taken++
+		} else {
+			taken += s.post(ops[taken:min(n, taken+len(s.batch.Requests))])
+		}
+	}
+	return n, err
+}
+
+// post posts the operations before the first bind, and returns their number.
+// The last is signalled, so that all complete with no further post.
+func (s *sendQueue) post(ops []endpoint.Op) int {
+	position, quirks, e := s.tail.Load(), &s.conn.adapter.quirks, s.conn.endpoint
+	for i := 0; i < len(ops); i++ {
+		op, request := &ops[i], &s.batch.Requests[i]
+		if i+1 < len(ops) && ops[i+1].Kind == endpoint.OpBind {
+			ops = ops[:i+1]
+		}
+		var entries, length int
+		if op.Kind != endpoint.OpInvalidate {
+			entries, length = gather(s.batch.List(i), &op.Local, op.More, quirks)
+		}
+		opcode, flags := cgo.OpSend, cgo.SendInline
+		if op.Kind != endpoint.OpSend || op.Flags != 0 || s.owedFence {
+			opcode, flags = s.translate(op, request)
+		}
+		if length == 0 || length > s.maxInline {
+			flags &^= cgo.SendInline
+		}
+		state := quiet
+		if i == len(ops)-1 || length >= signalFrom || flags&cgo.SendSignaled != 0 {
+			state, flags = signalled, flags|cgo.SendSignaled
+		}
+		request.Set(s.tag|uint64(position), opcode, flags, entries)
+		s.at(position).start(op.ID, e, op.Kind, length, state)
+		position++
+	}
+	s.submit(position, len(ops))
+	return len(ops)
+}
+
+func (s *sendQueue) submit(tail uint32, n int) {
+	s.tail.Store(tail)
+	if !s.refused {
+		s.posted(s.conn.qp.PostSend(s.batch.Requests[:n]))
+	}
+}
+
+// translate sets the operands of request. Its flags say whether the operation
+// may go inline, and whether it must be signalled because later ones can overtake it.
+func (s *sendQueue) translate(op *endpoint.Op, request *cgo.SendWR) (opcode, flags int) {
+	if op.Flags != 0 || s.owedFence {
+		flags = s.flags(op)
+	}
+	switch op.Kind {
+	case endpoint.OpSend:
+		if op.Flags&endpoint.FlagInvalidate != 0 {
+			request.SetInvalidate(op.InvalidateKey)
+			return cgo.OpSendInvalidate, flags // siw fails it inline.
+		}
+		return withImmediate(op, request, cgo.OpSend, cgo.OpSendImmediate), flags | cgo.SendInline
+	case endpoint.OpWrite:
+		request.SetRemote(op.Remote.Addr, op.Remote.Key)
+		return withImmediate(op, request, cgo.OpWrite, cgo.OpWriteImmediate), flags | cgo.SendInline
+	case endpoint.OpRead:
+		request.SetRemote(op.Remote.Addr, op.Remote.Key)
+		opcode = cgo.OpRead
+	case endpoint.OpFetchAdd:
+		request.SetAtomic(op.Remote.Addr, op.Remote.Key, op.Operand, 0)
+		opcode = cgo.OpFetchAdd
+	case endpoint.OpCompareSwap:
+		request.SetAtomic(op.Remote.Addr, op.Remote.Key, op.Compare, op.Operand)
+		opcode = cgo.OpCompareSwap
+	default:
+		request.SetInvalidate(op.Window.Handle().Key)
+		opcode = cgo.OpInvalidate
+	}
+	return opcode, flags | cgo.SendSignaled
+}
+
+func withImmediate(op *endpoint.Op, request *cgo.SendWR, without, with int) int {
+	if op.Flags&endpoint.FlagImmediate == 0 {
+		return without
+	}
+	request.SetImmediate(op.Immediate)
+	return with
+}
+
+func (s *sendQueue) flags(op *endpoint.Op) (flags int) {
+	fence := s.owedFence || op.Flags&endpoint.FlagFence != 0
+	// The peer answers Reads in order, so a Read's fence matters only to what follows it.
+	s.owedFence = fence && op.Kind == endpoint.OpRead && s.conn.adapter.quirks.NoFencedReads
+	if fence && !s.owedFence {
+		flags |= cgo.SendFence
+	}
+	if op.Flags&endpoint.FlagSolicited != 0 {
+		flags |= cgo.SendSolicited
+	}
+	return flags
+}
+
+// bind posts a bind by itself, because the provider reads the window's old key
+// during the post and the next request may need the new one.
+func (s *sendQueue) bind(op *endpoint.Op) bool {
+	w := as[*window](op.Window.Backend())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		return false
+	}
+	position, request, memory := s.tail.Load(), &s.batch.Requests[0], op.Local.Bytes
+	w.handle = endpoint.RemoteHandle{Addr: cgo.Address(memory), Length: uint64(len(memory)), Key: nextKey(w.handle.Key)}
+	request.Set(s.tag|uint64(position), cgo.OpBind, s.flags(op)|cgo.SendSignaled, 0)
+	request.SetBind(w.mw, w.handle.Key, regionOf(&op.Local).MR, memory, remoteRights(op.Access))
+	s.at(position).start(op.ID, s.conn.endpoint, op.Kind, 0, signalled)
+	s.submit(position+1, 1)
+	w.mw.SetKey(w.handle.Key)
+	return true
+}

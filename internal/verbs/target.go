@@ -1,0 +1,154 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+// resolveTimeout bounds each of the neighbour look-up and the path query.
+const resolveTimeout = 5 * time.Second
+
+// target is an identifier with a route: resolved, or a peer's request.
+type target struct {
+	id      *identifier
+	adapter *adapter
+	profile *Profile
+	route   endpoint.Route
+	offer   *endpoint.Terms // set for a request
+}
+
+func (b *backend) Resolve(ctx context.Context, remote netip.AddrPort, opts endpoint.BackendOptions) (endpoint.BackendTarget, error) {
+	e, err := b.engine()
+	if err != nil {
+		return nil, b.failed("resolve", remote, err)
+	}
+	id, err := e.newIdentifier()
+	if err != nil {
+		return nil, b.failed("resolve", remote, err)
+	}
+	t, err := b.resolve(ctx, id, remote, opts)
+	if err != nil {
+		id.close()
+		if err = b.failed("resolve", remote, err); !errors.Is(err, endpoint.CauseCanceled) && len(e.knownAdapters()) > 0 {
+			e.forgetRemoved() // A device that left while it was idle told nobody.
+		}
+		return nil, err
+	}
+	return t, nil
+}
+
+func (b *backend) resolve(ctx context.Context, id *identifier, remote netip.AddrPort, opts endpoint.BackendOptions) (*target, error) {
+	if opts.TrafficClass != 0 {
+		if err := id.SetTrafficClass(opts.TrafficClass); err != nil {
+			return nil, err
+		}
+	}
+	err := id.await(ctx, cgo.EventAddrResolved, func() error { return id.ResolveAddr(opts.Source, remote, resolveTimeout) })
+	if err != nil {
+		return nil, err
+	}
+	p, err := b.claim(id)
+	if err != nil {
+		return nil, err
+	}
+	if err := id.await(ctx, cgo.EventRouteResolved, func() error { return id.ResolveRoute(resolveTimeout) }); err != nil {
+		p.adapter.release()
+		return nil, err
+	}
+	return p.target(id, opts.TrafficClass), nil
+}
+
+// await starts a step, and waits for the event that completes it or for one that fails it.
+func (id *identifier) await(ctx context.Context, want int, start func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	result := make(chan error, 1)
+	id.setHandler(func(event cgo.Event) {
+		var err error
+		if failure := eventError(nil, event); failure != nil {
+			err = failure
+		} else if event.Type != want {
+			return
+		}
+		if len(result) == 0 {
+			result <- err
+		}
+	})
+	defer id.setHandler(nil)
+	if err := start(); err != nil {
+		return err
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// port is a device's port, with the profile that owns it.
+type port struct {
+	adapter *adapter
+	profile *Profile
+	number  int
+	info    cgo.PortInfo
+}
+
+// claim acquires the adapter that id is bound to, if the port is one of the backend's.
+func (b *backend) claim(id *identifier) (*port, error) {
+	e, source := id.hub.engine, id.Path().Local.Addr()
+	context, number, ok := id.Context()
+	if !ok {
+		return nil, e.unusable(source)
+	}
+	device, err := context.Query()
+	if err != nil {
+		return nil, err
+	}
+	if device.GUID == 0 {
+		return nil, zeroGUID(device.Device)
+	}
+	info, err := context.QueryPort(max(number, 1))
+	if err != nil {
+		return nil, err
+	}
+	var allowed []endpoint.Transport
+	for _, profile := range b.profiles {
+		if profile.Owns(device, info) {
+			p := &port{e.adapterFor(context, device, profile, source), profile, max(number, 1), info}
+			return p, p.adapter.acquire()
+		}
+		allowed = append(allowed, profile.Transport)
+	}
+	return nil, noDevice(fmt.Errorf("%v is on port %d of %s, whose transport is not one of %v", source, number, device.Name, allowed))
+}
+
+func (t *target) Route() endpoint.Route { return t.route }
+
+func (t *target) Adapter() endpoint.BackendAdapter { return t.adapter }
+
+func (t *target) Offer() endpoint.Terms { return *t.offer }
+
+func (t *target) Reject(privateData []byte) error {
+	defer t.Close() //nolint:errcheck // It cannot fail.
+	if err := t.id.Reject(privateData); err != nil && !t.id.abandoned() {
+		return creationError("reject", err)
+	}
+	return nil
+}
+
+// Close also rejects a request that has no answer yet: the kernel sees to that.
+func (t *target) Close() error {
+	t.id.close()
+	t.adapter.release()
+	return nil
+}

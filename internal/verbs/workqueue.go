@@ -1,0 +1,143 @@
+//go:build linux && cgo
+
+package verbs
+
+import (
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/cgo"
+)
+
+// workQueue is what a connection's send queue and receive queue have in common.
+type workQueue struct {
+	ring
+	conn  *conn
+	queue *queue
+	tag   uint64
+	depth int
+
+	mu      sync.Mutex // held by the poster
+	closed  bool
+	refused bool // the device refused a post, so it must see no later one
+
+	// Guarded by queue.mu.
+	covered uint32 // no quiet record comes before this position
+	flushed bool
+}
+
+var errEnded = fmt.Errorf("the connection has ended: %w", net.ErrClosed)
+
+func (w *workQueue) open(c *conn, q *queue, depth int) {
+	w.init(depth)
+	w.conn, w.queue, w.depth = c, q, depth
+	w.tag = q.attach(w)
+}
+
+// admit returns how many of n operations can be posted, and why not more.
+func (w *workQueue) admit(n int) (int, error) {
+	if w.closed {
+		return 0, errEnded
+	}
+	if room := w.depth - int(w.tail.Load()-w.head.Load()); n > room {
+		return room, endpoint.ErrQueueFull
+	}
+	return n, nil
+}
+
+// posted notes the result of a post. Arguments and room have been checked, so
+// a device that refuses has a broken queue pair, and the records will flush.
+func (w *workQueue) posted(err error) {
+	if err != nil {
+		w.refused = true
+		cause := explain(err)
+		cause.Cause = endpoint.CauseOperationFailed
+		w.conn.suspect(fromSymptom, cause)
+	}
+}
+
+func (w *workQueue) absorb(wc *cgo.WC) {
+	position, head := uint32(wc.ID()), w.head.Load() //nolint:gosec // The lower half.
+	if w.flushed || position-head >= w.tail.Load()-head {
+		return
+	}
+	record := w.at(position)
+	if record.progress > signalled {
+		return
+	}
+	if wc.Status() != cgo.StatusFlushed {
+		w.cover(position)
+	}
+	if wc.Status() == cgo.StatusSuccess {
+		record.progress = finished
+		if record.Kind == endpoint.OpRecv {
+			describeReceive(&record.Completion, wc)
+		}
+	} else {
+		record.progress = failed
+		w.conn.onFailure(&record.Completion, wc)
+	}
+	w.queue.list(&w.ring)
+}
+
+// cover finishes the quiet records before position. Signalled ones wait for
+// their own completions: siw completes a Send ahead of an earlier Read.
+func (w *workQueue) cover(position uint32) {
+	covered := w.covered
+	for ; int32(position-covered) >= 0; covered++ { //nolint:gosec // Positions wrap.
+		if record := w.at(covered); record.progress == quiet {
+			record.progress = finished
+		}
+	}
+	w.covered = covered
+}
+
+// idle reports whether the device has finished all that was posted.
+func (w *workQueue) idle() bool {
+	idle := true
+	w.queue.settle(func() {
+		for position, tail := w.head.Load(), w.tail.Load(); idle && position != tail; position++ {
+			idle = w.at(position).progress == finished
+		}
+	})
+	return idle
+}
+
+// close returns once no post is in progress, and fails all later ones.
+func (w *workQueue) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed = true
+}
+
+// finish supplies the completions that the device did not.
+func (w *workQueue) finish() {
+	w.queue.settle(func() {
+		w.flushed = true
+		w.flush()
+		w.queue.list(&w.ring)
+	})
+}
+
+// gather fills a scatter/gather list, and returns its length and that of its
+// memory. Empty segments are left out: to some adapters a length of 0 means 2 GiB.
+func gather(list []cgo.SGE, first *endpoint.Segment, more []endpoint.Segment, quirks *Quirks) (entries, length int) {
+	if length = len(first.Bytes); length > 0 {
+		list[0].Set(first.Bytes, regionOf(first).LocalKey)
+		entries = 1
+	}
+	for i := range more {
+		if segment := &more[i]; len(segment.Bytes) > 0 {
+			list[entries].Set(segment.Bytes, regionOf(segment).LocalKey)
+			entries++
+			length += len(segment.Bytes)
+		}
+	}
+	if entries == 0 && quirks.NoEmptyLists {
+		list[0].Set(nil, 0)
+		entries = 1
+	}
+	return entries, length
+}
