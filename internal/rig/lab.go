@@ -13,25 +13,28 @@ import (
 
 	"github.com/anyrdma/anyrdma/endpoint"
 	"github.com/anyrdma/anyrdma/internal/lab"
+	"github.com/anyrdma/anyrdma/transport/iwarp"
+	"github.com/anyrdma/anyrdma/transport/roce"
 )
 
 // labDevice is one of the guest's drivers, with the names that guest-boot and guest-wires give it.
 type labDevice struct {
 	driver, netdev string
+	backend        func() endpoint.Backend
 	addr           netip.Addr
 	wiredSource    netip.Addr // the listener's end of the wire is the next address
 }
 
 var labDevices = map[string]labDevice{
-	"rxe": {"rxe", "roce0", lab.RoCE, netip.MustParseAddr("203.0.113.1")},
-	"siw": {"siw", "iwarp0", lab.IWARP, netip.MustParseAddr("203.0.113.5")},
+	"rxe": {"rxe", "roce0", roce.New, lab.RoCE, netip.MustParseAddr("203.0.113.1")},
+	"siw": {"siw", "iwarp0", iwarp.New, lab.IWARP, netip.MustParseAddr("203.0.113.5")},
 }
 
 func (d labDevice) name() string { return d.driver + "0" }
 
 func (d labDevice) rig(tb testing.TB) Rig {
 	lab.Require(tb)
-	r := Rig{Name: d.driver, Backend: labBackend(tb, d.driver), Addr: d.addr, wired: d.wiredRig}
+	r := Rig{Name: d.driver, Backend: d.backend(), Addr: d.addr, wired: d.wiredRig}
 	r.Faults.RemoveDevice = func() func() { return d.remove(tb) }
 	r.Faults.Resources = func() Resources { return d.resources(tb) }
 	if d.driver == "rxe" {
@@ -51,7 +54,7 @@ func (d labDevice) wiredRig(tb testing.TB) Rig {
 		onBothEnds("tc qdisc replace dev $end root netem loss 100%")
 		return undoOnce(tb, func() { onBothEnds("tc qdisc del dev $end root") })
 	}
-	backend := fromSource{labBackend(tb, d.driver), d.wiredSource}
+	backend := fromSource{d.backend(), d.wiredSource}
 	return Rig{Name: d.driver, Backend: backend, Addr: d.wiredSource.Next(), Faults: Faults{Drop: drop}}
 }
 

@@ -3,8 +3,15 @@ package rig
 import (
 	"testing"
 
+	"github.com/anyrdma/anyrdma/endpoint"
 	"github.com/anyrdma/anyrdma/internal/modelnic"
+	"github.com/anyrdma/anyrdma/internal/verbs"
+	"github.com/anyrdma/anyrdma/transport/ib"
+	"github.com/anyrdma/anyrdma/transport/iwarp"
+	"github.com/anyrdma/anyrdma/transport/roce"
 )
+
+var modelBackends = [...]func() endpoint.Backend{modelnic.IB: ib.New, modelnic.RoCE: roce.New, modelnic.IWARP: iwarp.New}
 
 func modelName(p modelnic.Personality) string { return "model-" + p.String() }
 
@@ -14,7 +21,7 @@ func Model(tb testing.TB, p modelnic.Personality) Rig {
 	nic := modelnic.New(tb, p)
 	return Rig{
 		Name:    modelName(p),
-		Backend: modelBackend(tb, nic),
+		Backend: verbs.WithLibrary(modelBackends[p](), nic.Library),
 		Addr:    nic.Addr,
 		NIC:     nic,
 		Faults: Faults{
