@@ -1,0 +1,34 @@
+package rpcrdma
+
+import "bytes"
+
+// The private data of RFC 8797, by which each side says how long a Send may be.
+
+const (
+	// inlineUnit is also the size to assume of a peer that says nothing.
+	inlineUnit = 1024
+	maxInline  = 256 * inlineUnit
+)
+
+// privatePrefix is the format's identifier and its version.
+var privatePrefix = []byte{0xf6, 0xab, 0x0e, 0x18, 1}
+
+// privateData offers size both ways. It leaves remote invalidation off, since
+// ordinary registrations cannot be invalidated.
+func privateData(size int) []byte {
+	units := byte(size/inlineUnit - 1)
+	return append(bytes.Clone(privatePrefix), 0, units, units)
+}
+
+// thresholds are the longest Sends, header included, from and to this side.
+type thresholds struct{ send, recv int }
+
+// negotiate searches the peer's data, since a transport may add bytes around it.
+func negotiate(size int, peer []byte) thresholds {
+	_, fields, _ := bytes.Cut(peer, privatePrefix)
+	if len(fields) < 3 {
+		return thresholds{send: inlineUnit, recv: inlineUnit}
+	}
+	peerSend, peerRecv := (int(fields[1])+1)*inlineUnit, (int(fields[2])+1)*inlineUnit
+	return thresholds{send: min(size, peerRecv), recv: min(size, peerSend)}
+}
