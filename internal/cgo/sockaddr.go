@@ -39,7 +39,7 @@ func scopeOf(ip netip.Addr) (uint32, error) {
 		return 0, nil
 	}
 	if link, err := net.InterfaceByName(zone); err == nil {
-		return uint32(link.Index), nil //nolint:gosec // An interface index.
+		return uint32(link.Index), nil
 	}
 	if index, err := strconv.ParseUint(zone, 10, 32); err == nil {
 		return uint32(index), nil

@@ -55,7 +55,7 @@ func Profiles(b endpoint.Backend) []*Profile { return as[*backend](b).profiles }
 // as recovers this package's side of an object. Package endpoint has checked
 // that objects used together share an adapter.
 func as[T, Contract any](object Contract) T {
-	return any(object).(T) //nolint:forcetypeassert,errcheck // See above.
+	return any(object).(T)
 }
 
 // transport names the backend in an error that precedes the choice of a profile.

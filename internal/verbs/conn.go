@@ -179,7 +179,7 @@ func (c *conn) onFailure(completion *endpoint.Completion, wc *cgo.WC) {
 		outcome.Status = endpoint.StatusUnknown
 	}
 	*completion = failure(completion, outcome.Status)
-	completion.NativeStatus, completion.VendorError = uint32(wc.Status()), wc.VendorError() //nolint:gosec // A C enum.
+	completion.NativeStatus, completion.VendorError = uint32(wc.Status()), wc.VendorError()
 	weight := fromCompletion
 	switch {
 	case outcome.Status == endpoint.StatusFlushed:

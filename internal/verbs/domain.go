@@ -78,7 +78,7 @@ func remoteRights(access endpoint.Access) (rights int) {
 }
 
 func regionOf(s *endpoint.Segment) *region {
-	return s.Region.Backend().(*region) //nolint:forcetypeassert,errcheck // Like as, but on the hot path.
+	return s.Region.Backend().(*region)
 }
 
 func (r *region) Handle() endpoint.RemoteHandle { return r.handle }
@@ -118,7 +118,7 @@ func (s *regionSet) size() (bytes int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for r := range s.regions {
-		bytes += int64(r.handle.Length) //nolint:gosec // The length of a slice.
+		bytes += int64(r.handle.Length)
 	}
 	return bytes
 }

@@ -76,7 +76,7 @@ func (c *conn) handshake(terms cgo.Terms, ackTimeout time.Duration) {
 	if ackTimeout > 0 && c.route.Capabilities.DeliveryAck {
 		units := uint64((ackTimeout - 1) / ackTimeUnit)
 		// An exponent of 0 would mean no timeout.
-		err = c.id.SetAckTimeout(uint8(min(max(bits.Len64(units), 1), maxAckExponent))) //nolint:gosec // Bounded here.
+		err = c.id.SetAckTimeout(uint8(min(max(bits.Len64(units), 1), maxAckExponent)))
 	}
 	switch {
 	case err != nil:

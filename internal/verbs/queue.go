@@ -201,7 +201,7 @@ func (q *queue) attach(s sink) uint64 {
 		index, q.sinks = len(q.sinks), append(q.sinks, nil)
 	}
 	q.sinks[index], q.broken = s, false
-	return uint64(index) << 32 //nolint:gosec // An index.
+	return uint64(index) << 32
 }
 
 // detach follows the destruction of the sink's device object. It discards what

@@ -32,7 +32,7 @@ type ring struct {
 	listed     bool // in queue.ready
 }
 
-func (r *ring) init(depth int) { r.records = make([]record, 1<<bits.Len(uint(max(depth, 1)-1))) } //nolint:gosec // Not negative.
+func (r *ring) init(depth int) { r.records = make([]record, 1<<bits.Len(uint(max(depth, 1)-1))) }
 
 func (r *ring) at(position uint32) *record { return &r.records[int(position)&(len(r.records)-1)] }
 

@@ -100,13 +100,13 @@ func (s *sharedRecv) post(recvs []endpoint.Recv) error {
 		s.vacant, s.slots[slot] = s.vacant[:len(s.vacant)-1], sharedSlot{recv.ID, s.posted, true}
 		s.posted++
 		entries, _ := gather(s.batch.List(i), &recv.Local, recv.More, s.quirks)
-		s.batch.Requests[i].Set(s.tag|uint64(slot), entries) //nolint:gosec // An index.
+		s.batch.Requests[i].Set(s.tag|uint64(slot), entries)
 	}
 	return s.srq.PostRecv(s.batch.Requests[:len(recvs)])
 }
 
 func (s *sharedRecv) absorb(wc *cgo.WC) {
-	slot := int(uint32(wc.ID())) //nolint:gosec // The lower half.
+	slot := int(uint32(wc.ID()))
 	if slot >= len(s.slots) || !s.slots[slot].lent {
 		return
 	}

@@ -16,11 +16,11 @@ func pollable(fd int) (*os.File, syscall.RawConn, error) {
 	if err := unix.SetNonblock(fd, true); err != nil {
 		return nil, nil, os.NewSyscallError("fcntl", err)
 	}
-	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) //nolint:gosec // A descriptor.
+	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, os.NewSyscallError("fcntl", err)
 	}
-	file := os.NewFile(uintptr(duplicate), "rdma events") //nolint:gosec // A descriptor.
+	file := os.NewFile(uintptr(duplicate), "rdma events")
 	raw, err := file.SyscallConn()
 	return file, raw, err
 }

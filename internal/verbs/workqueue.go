@@ -59,7 +59,7 @@ func (w *workQueue) posted(err error) {
 }
 
 func (w *workQueue) absorb(wc *cgo.WC) {
-	position, head := uint32(wc.ID()), w.head.Load() //nolint:gosec // The lower half.
+	position, head := uint32(wc.ID()), w.head.Load()
 	if w.flushed || position-head >= w.tail.Load()-head {
 		return
 	}
@@ -86,7 +86,7 @@ func (w *workQueue) absorb(wc *cgo.WC) {
 // their own completions: siw completes a Send ahead of an earlier Read.
 func (w *workQueue) cover(position uint32) {
 	covered := w.covered
-	for ; int32(position-covered) >= 0; covered++ { //nolint:gosec // Positions wrap.
+	for ; int32(position-covered) >= 0; covered++ {
 		if record := w.at(covered); record.progress == quiet {
 			record.progress = finished
 		}

@@ -1,0 +1,105 @@
+//go:build lab
+
+package verbs_test
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/lab"
+	"github.com/anyrdma/anyrdma/internal/rig"
+	"github.com/anyrdma/anyrdma/internal/verbs"
+	"github.com/anyrdma/anyrdma/transport/ib"
+	"github.com/anyrdma/anyrdma/transport/iwarp"
+	"github.com/anyrdma/anyrdma/transport/roce"
+)
+
+func merged(t *testing.T) endpoint.Backend {
+	lab.Require(t)
+	return verbs.Merge(ib.New(), roce.New(), iwarp.New())
+}
+
+func TestLabDevice(t *testing.T) {
+	for name, test := range deviceTests {
+		t.Run(name, func(t *testing.T) { rig.Each(t, test) })
+	}
+}
+
+func TestLabOneListenerServesEveryDeviceAndFamily(t *testing.T) {
+	backend := merged(t)
+	l := listen(t, backend, netip.IPv6Unspecified())
+	for addr, want := range map[netip.Addr]endpoint.Route{
+		lab.RoCE:   {Transport: endpoint.RoCE, Device: "rxe0", Interface: "roce0", GIDType: endpoint.GIDRoCEv2},
+		lab.RoCE6:  {Transport: endpoint.RoCE, Device: "rxe0", Interface: "roce0", GIDType: endpoint.GIDRoCEv2},
+		lab.IWARP:  {Transport: endpoint.IWARP, Device: "siw0", Interface: "iwarp0"},
+		lab.IWARP6: {Transport: endpoint.IWARP, Device: "siw0", Interface: "iwarp0"},
+	} {
+		a, b := dial(t, backend, l, addr, endpoint.Config{})
+		greet(t, a, b)
+		for _, got := range []endpoint.Route{a.Route(), b.Route()} {
+			require.Equal(t, want, endpoint.Route{Transport: got.Transport, Device: got.Device, Interface: got.Interface, GIDType: got.GIDType})
+			require.Equal(t, addr, got.Local.Addr())
+			require.Equal(t, 4096, got.MTU)
+		}
+		require.Equal(t, a.Route().Remote, b.Route().Local)
+	}
+}
+
+func TestLabLoopbackIsNotEveryAddress(t *testing.T) {
+	_, err := merged(t).Listen(patient(t), netip.MustParseAddrPort("127.0.0.1:0"), endpoint.BackendOptions{})
+	require.ErrorIs(t, err, endpoint.CauseNoDevice)
+}
+
+func TestLabVLAN(t *testing.T) {
+	backend, addr := merged(t), netip.MustParseAddr("203.0.113.129")
+	lab.Shell(t, `modprobe -d $LAB_MODULES 8021q
+		ip link add link roce0 name roce0.9 type vlan id 9
+		ip addr add 203.0.113.129/30 dev roce0.9
+		ip link set roce0.9 up
+		until grep -qs cb00:7181 /sys/class/infiniband/rxe0/ports/1/gids/{0..9}; do sleep .05; done`)
+	t.Cleanup(func() { lab.Run(t, "ip", "link", "del", "roce0.9") })
+	a, b := connect(t, backend, addr, endpoint.Config{})
+	greet(t, a, b)
+	route := a.Route()
+	require.Equal(t, 9, route.VLAN)
+	require.Equal(t, "roce0.9", route.Interface)
+	require.Equal(t, addr, route.GID.Unmap())
+	require.Contains(t, lab.Shell(t, fmt.Sprint("cat /sys/class/infiniband/rxe0/ports/1/gids/", route.GIDIndex)), "cb00:7181")
+}
+
+func TestLabFiveHundredConnections(t *testing.T) {
+	rig.Each(t, func(t *testing.T, r rig.Rig) {
+		l, small := listen(t, r.Backend, r.Addr), endpoint.Config{SendDepth: 4, RecvDepth: 4}
+		for range 250 { // Both ends of each are in this process.
+			a, b := dial(t, r.Backend, l, r.Addr, small)
+			greet(t, a, b)
+		}
+		require.GreaterOrEqual(t, r.Faults.Resources().QueuePairs, 500)
+	})
+}
+
+func TestLabWildcardListenerOutlivesADevice(t *testing.T) {
+	rig.Each(t, func(t *testing.T, r rig.Rig) { testRemoval(t, r, netip.IPv4Unspecified()) })
+}
+
+// siw holds even root to the limit.
+func TestLabMemoryLimit(t *testing.T) {
+	target := resolve(t, merged(t), netip.AddrPortFrom(lab.IWARP, 7471))
+	domain, err := target.Adapter().NewDomain()
+	require.NoError(t, err)
+	defer domain.Close()
+	var before unix.Rlimit
+	require.NoError(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &before))
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: before.Max}))
+	defer func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &before)) }()
+	_, err = domain.Register(make([]byte, 1<<20), endpoint.AccessRecv)
+	require.ErrorIs(t, err, endpoint.ErrMemoryLimit)
+	for _, part := range []string{"1048576 bytes", "0 bytes are pinned", "65536 bytes", "ulimit -l", "LimitMEMLOCK", "--ulimit memlock"} {
+		require.ErrorContains(t, err, part)
+	}
+}
