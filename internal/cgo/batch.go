@@ -61,6 +61,7 @@ func (w *SendWR) SetInvalidate(key uint32) {
 
 // SetBind makes the request open b, in mr, through mw under a new key.
 func (w *SendWR) SetBind(mw MW, key uint32, mr *MR, b []byte, access int) {
+	w.SetImmediate(0) // rxe insists.
 	w.c.bind_mw.mw, w.c.bind_mw.rkey = mw.c, C.uint32_t(key)
 	w.c.bind_mw.bind_info = C.struct_ibv_mw_bind_info{
 		mr: mr.c, addr: C.uint64_t(Address(b)), length: C.uint64_t(len(b)), mw_access_flags: C.uint(access),

@@ -56,8 +56,8 @@ func (id ID) SetAckTimeout(exponent uint8) error {
 	return setOption(id, C.RDMA_OPTION_ID_ACK_TIMEOUT, exponent)
 }
 
-// AllowBothFamilies lets the IPv6 wildcard take IPv4 too, whatever the system's default.
-func (id ID) AllowBothFamilies() error { return setOption(id, C.RDMA_OPTION_ID_AFONLY, int32(0)) }
+// KeepToFamily stops the IPv6 wildcard from taking IPv4 too, whatever the system's default.
+func (id ID) KeepToFamily() error { return setOption(id, C.RDMA_OPTION_ID_AFONLY, int32(1)) }
 
 func setOption[T uint8 | int32](id ID, name C.int, value T) error {
 	result, errno := C.call_rdma_set_option(id.lib, id.c, name, unsafe.Pointer(&value), C.size_t(unsafe.Sizeof(value)))

@@ -98,14 +98,16 @@ func (c *conn) createQP(cfg cgo.QPConfig, inline int) error {
 	err := create(wanted)
 	if errors.Is(err, syscall.EINVAL) {
 		limit := sort.Search(wanted, func(size int) bool {
-			if create(size) != nil {
-				return true
+			trial := create(size)
+			if trial == nil {
+				c.id.DestroyQP()
+			} else if !errors.Is(trial, syscall.EINVAL) {
+				err = trial
 			}
-			c.id.DestroyQP()
-			return false
+			return trial != nil
 		}) - 1
 		switch {
-		case limit < 0:
+		case limit < 0, !errors.Is(err, syscall.EINVAL):
 		case inline != 0:
 			return limitError("Config.MaxInline", inline, limit)
 		default:

@@ -62,7 +62,7 @@ func TestLabVLAN(t *testing.T) {
 		ip addr add 203.0.113.129/30 dev roce0.9
 		ip link set roce0.9 up
 		until grep -qs cb00:7181 /sys/class/infiniband/rxe0/ports/1/gids/{0..9}; do sleep .05; done`)
-	t.Cleanup(func() { lab.Run(t, "ip", "link", "del", "roce0.9") })
+	defer lab.Run(t, "ip", "link", "del", "roce0.9")
 	a, b := connect(t, backend, addr, endpoint.Config{})
 	greet(t, a, b)
 	route := a.Route()

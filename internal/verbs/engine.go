@@ -89,14 +89,14 @@ func (e *engine) forgetRemoved() {
 func (e *engine) unusable(addr netip.Addr) error {
 	devices, _ := e.lib.Devices()
 	for _, device := range devices {
-		if device.GUID == 0 && !addr.IsLoopback() {
-			return zeroGUID(device)
+		if device.GUID == 0 {
+			return noDevice(fmt.Errorf("no usable RDMA device has the address %v: %w", addr, zeroGUID(device)))
 		}
 	}
 	return noDevice(fmt.Errorf("no RDMA device has the address %v", addr))
 }
 
 func zeroGUID(device cgo.Device) error {
-	return noDevice(fmt.Errorf("%s has a node GUID of zero, which librdmacm cannot handle; "+
-		"give the virtual function one with `ip link set PF vf N node_guid GUID` and bind its driver again", device.Name))
+	return fmt.Errorf("%s has a node GUID of zero, which librdmacm cannot handle; "+
+		"give the virtual function one with `ip link set PF vf N node_guid GUID` and bind its driver again", device.Name)
 }

@@ -33,7 +33,7 @@ func TestCompletionsKeepTheirOrderWhenTheDeviceDoesNot(t *testing.T) {
 }
 
 func TestRemoval(t *testing.T) {
-	rig.EachModel(t, func(t *testing.T, r rig.Rig) { testRemoval(t, r, netip.IPv4Unspecified()) })
+	rig.EachModel(t, func(t *testing.T, r rig.Rig) { testRemoval(t, r, netip.IPv6Unspecified()) })
 }
 
 // testRemoval takes the device away and brings it back under a listener on wildcard.

@@ -24,7 +24,8 @@ const (
 
 type listener struct {
 	backend      *backend
-	id           *identifier
+	engine       *engine
+	ids          []*identifier
 	addr         netip.AddrPort
 	trafficClass uint8
 
@@ -66,58 +67,74 @@ func (b *backend) Listen(ctx context.Context, local netip.AddrPort, opts endpoin
 }
 
 func (b *backend) listen(e *engine, local netip.AddrPort, trafficClass uint8) (*listener, error) {
-	id, err := e.newIdentifier()
-	if err != nil {
-		return nil, err
-	}
 	l := &listener{
-		backend: b, id: id, trafficClass: trafficClass, adapters: map[*adapter]struct{}{},
+		backend: b, engine: e, trafficClass: trafficClass, adapters: map[*adapter]struct{}{},
 		arrivals: make(chan arrival, backlog), requests: make(chan *target),
 		poked: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{}),
 	}
-	id.mu.Lock()
-	id.admit = l.admit
-	id.mu.Unlock()
-	if err = l.bind(local); err == nil {
-		err = id.Listen(backlog)
-	}
-	if err != nil {
+	if err := l.open(local); err != nil {
 		l.shutDown()
 		return nil, err
 	}
-	l.addr = netip.AddrPortFrom(local.Addr(), id.Path().Local.Port())
+	l.addr = netip.AddrPortFrom(local.Addr(), l.port())
 	go l.serve()
 	return l, nil
 }
 
-func (l *listener) bind(local netip.AddrPort) error {
-	if l.trafficClass != 0 {
-		if err := l.id.SetTrafficClass(l.trafficClass); err != nil {
-			return err
-		}
+func (l *listener) port() uint16 { return l.ids[0].Path().Local.Port() }
+
+func (l *listener) open(local netip.AddrPort) error {
+	if !local.Addr().IsUnspecified() {
+		return l.add(local)
 	}
-	if local.Addr() == netip.IPv6Unspecified() {
-		if err := l.id.AllowBothFamilies(); err != nil {
-			return err
-		}
-	}
-	if err := l.id.Bind(local); err != nil {
+	// Each family gets an identifier: siw gives a dual-stack one its IPv4 peers
+	// as mapped addresses, which the kernel then rejects.
+	if err := l.add(netip.AddrPortFrom(netip.IPv4Unspecified(), local.Port())); err != nil {
 		return err
 	}
-	if local.Addr().IsUnspecified() {
-		for _, a := range l.id.hub.engine.knownAdapters() {
-			l.hold(a)
+	if local.Addr().Is6() {
+		if err := l.add(netip.AddrPortFrom(local.Addr(), l.port())); err != nil && !errors.Is(err, syscall.EAFNOSUPPORT) {
+			return err
 		}
-		return nil
 	}
-	// This also refuses a loopback address, which rdma_cm would take for every address.
-	p, err := l.backend.claim(l.id)
+	for _, a := range l.engine.knownAdapters() {
+		l.hold(a)
+	}
+	return nil
+}
+
+// add listens on one more address.
+func (l *listener) add(local netip.AddrPort) error {
+	id, err := l.engine.newIdentifier()
 	if err != nil {
 		return err
 	}
-	defer p.adapter.release()
-	l.hold(p.adapter)
-	return nil
+	l.ids = append(l.ids, id)
+	id.mu.Lock()
+	id.admit = l.admit
+	id.mu.Unlock()
+	if l.trafficClass != 0 {
+		err = id.SetTrafficClass(l.trafficClass)
+	}
+	if err == nil && local.Addr() == netip.IPv6Unspecified() {
+		err = id.KeepToFamily()
+	}
+	if err == nil {
+		err = id.Bind(local)
+	}
+	if err != nil {
+		return err
+	}
+	if !local.Addr().IsUnspecified() {
+		// This also refuses a loopback address, which rdma_cm would take for every address.
+		p, err := l.backend.claim(id)
+		if err != nil {
+			return err
+		}
+		l.hold(p.adapter)
+		p.adapter.release()
+	}
+	return id.Listen(backlog)
 }
 
 func (l *listener) hold(a *adapter) {
@@ -209,7 +226,9 @@ func (l *listener) dropWaiting(unwanted func(*target) bool) {
 }
 
 func (l *listener) shutDown() {
-	l.id.close()
+	for _, id := range l.ids {
+		id.close()
+	}
 	for len(l.arrivals) > 0 {
 		(<-l.arrivals).id.close()
 	}

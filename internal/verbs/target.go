@@ -115,7 +115,7 @@ func (b *backend) claim(id *identifier) (*port, error) {
 		return nil, err
 	}
 	if device.GUID == 0 {
-		return nil, zeroGUID(device.Device)
+		return nil, noDevice(zeroGUID(device.Device))
 	}
 	info, err := context.QueryPort(max(number, 1))
 	if err != nil {

@@ -5,7 +5,6 @@
 package iwarp
 
 import (
-	"strings"
 	"syscall"
 
 	"github.com/anyrdma/anyrdma/endpoint"
@@ -51,10 +50,10 @@ func New() endpoint.Backend {
 }
 
 func quirks(device cgo.DeviceInfo) verbs.Quirks {
-	q := verbs.Quirks{SlowHandshake: true, PeerViewOnConnect: true, SilentOffers: true, NoLastReceiveEvent: true}
-	if device.Vendor == siwVendor || strings.HasPrefix(device.Name, "siw") {
-		q.PowerOfTwoReads, q.NoFencedReads, q.NoEmptyLists = true, true, true
-		q.MaxInline = 80
+	q := verbs.Quirks{SlowHandshake: true, PeerViewOnConnect: true, SilentOffers: true}
+	q.NoEmptyLists, q.NoLastReceiveEvent = true, true
+	if device.Vendor == siwVendor {
+		q.PowerOfTwoReads, q.NoFencedReads, q.MaxInline = true, true, 80
 		// siw's provider takes the mapping offset 0x90000 for "none", and fails
 		// whichever queue is given it. One of 1 MiB at offset 0 covers it.
 		q.GuardQueue = 32768
