@@ -1,10 +1,11 @@
-//go:build lab
+//go:build lab && linux
 
 package verbs_test
 
 import (
 	"fmt"
 	"net/netip"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -87,19 +88,29 @@ func TestLabWildcardListenerOutlivesADevice(t *testing.T) {
 	rig.Each(t, func(t *testing.T, r rig.Rig) { testRemoval(t, r, netip.IPv4Unspecified()) })
 }
 
-// siw holds even root to the limit.
 func TestLabMemoryLimit(t *testing.T) {
-	target := resolve(t, merged(t), netip.AddrPortFrom(lab.IWARP, 7471))
-	domain, err := target.Adapter().NewDomain()
-	require.NoError(t, err)
-	defer domain.Close()
+	rig.Each(t, func(t *testing.T, r rig.Rig) {
+		domain, err := resolve(t, r.Backend, netip.AddrPortFrom(r.Addr, 7471)).Adapter().NewDomain()
+		require.NoError(t, err)
+		defer domain.Close()
+		limitLockedMemory(t, 64<<10)
+		_, err = domain.Register(make([]byte, 1<<20), endpoint.AccessRecv)
+		require.ErrorIs(t, err, endpoint.ErrMemoryLimit)
+		for _, part := range []string{"1048576 bytes", " 0 bytes are pinned", "65536 bytes", "ulimit -l", "LimitMEMLOCK", "--ulimit memlock"} {
+			require.ErrorContains(t, err, part)
+		}
+	})
+}
+
+// limitLockedMemory also takes root's exemption from the test's thread, which ends with the test.
+func limitLockedMemory(t *testing.T, limit uint64) {
 	var before unix.Rlimit
 	require.NoError(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &before))
-	require.NoError(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: before.Max}))
-	defer func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &before)) }()
-	_, err = domain.Register(make([]byte, 1<<20), endpoint.AccessRecv)
-	require.ErrorIs(t, err, endpoint.ErrMemoryLimit)
-	for _, part := range []string{"1048576 bytes", "0 bytes are pinned", "65536 bytes", "ulimit -l", "LimitMEMLOCK", "--ulimit memlock"} {
-		require.ErrorContains(t, err, part)
-	}
+	require.NoError(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: limit, Max: before.Max}))
+	t.Cleanup(func() { require.NoError(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &before)) })
+	runtime.LockOSThread()
+	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	require.NoError(t, unix.Capget(&header, &sets[0]))
+	sets[0].Effective &^= 1 << unix.CAP_IPC_LOCK
+	require.NoError(t, unix.Capset(&header, &sets[0]))
 }
