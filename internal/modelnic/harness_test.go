@@ -22,7 +22,7 @@ const (
 	asyncCQError, asyncFatal, asyncRequest, asyncAccess = 0, 1, 2, 3
 	asyncDeviceFatal, asyncKinds                        = 8, 20
 	eventAddrError, eventConnectError, eventUnreachable = 1, 6, 7
-	eventTimewaitExit, eventKinds                       = 15, 16
+	eventRouteError, eventTimewaitExit                  = 3, 15
 	allRights                                           = 31
 	depth, memorySize, patience                         = 32, 4096, time.Minute
 )
@@ -111,7 +111,9 @@ func (s *side) resolve(source netip.Addr, remote netip.AddrPort) {
 func (s *side) equip(cfg setup) (srq cgo.SRQ) {
 	s.context, _, _ = s.id.Context()
 	require.NoError(s.tb, unix.SetNonblock(s.context.EventFD(), true))
-	s.pd = must(s.context.NewPD())
+	if s.pd == (cgo.PD{}) {
+		s.pd = must(s.context.NewPD())
+	}
 	s.sendCQ, s.recvCQ = must(s.context.NewCQ(cfg.cqSize, depth)), must(s.context.NewCQ(cfg.cqSize, depth))
 	if cfg.sharedRecv {
 		srq = must(s.pd.NewSRQ(depth, 4))
