@@ -34,7 +34,7 @@ func TestEngineNamesTheFailureOfEachStage(t *testing.T) {
 		{modelnic.StageRoute, eventRouteError, unix.ETIMEDOUT, endpoint.CauseUnreachable},
 		{modelnic.StageConnectCall, 0, unix.ENETUNREACH, endpoint.CauseUnreachable},
 		{modelnic.StageRequest, eventUnreachable, unix.ETIMEDOUT, endpoint.CauseTimedOut},
-		{modelnic.StageRequest, eventConnectError, unix.EINVAL, endpoint.CauseProtocolError},
+		{modelnic.StageRequest, eventConnectError, 0, endpoint.CauseProtocolError},
 		{modelnic.StageRequest, cgo.EventDeviceRemoval, 0, endpoint.CauseDeviceRemoved},
 	} {
 		t.Run(fmt.Sprint(c.stage, " ", c.want), func(t *testing.T) {

@@ -50,7 +50,7 @@ void raise_async(struct ibv_context *context, int type, void *element)
 	entry->event.event_type = type;
 	if (element)
 		entry->event.element.qp = element;
-	else
+	else if (type != IBV_EVENT_DEVICE_FATAL)
 		entry->event.element.port_num = 1;
 	queue_push(&((struct context *)context)->async, &entry->entry);
 }
@@ -93,7 +93,7 @@ int inject_async(struct nic *nic, int type)
 				break_qp(qp);
 		break;
 	case ABOUT_PORT:
-		if (nic->context)
+		if (nic->context && type != IBV_EVENT_WQ_FATAL) // the model has no such work queues
 			raise_async(&nic->context->ibv, type, NULL), count++;
 	}
 	return count;
