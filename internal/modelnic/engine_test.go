@@ -59,7 +59,7 @@ func TestEngineRoutes(t *testing.T) {
 		assert.Equal(t, per(r.NIC, [2]int{1, 0}, [2]int{4, 2}, [2]int{}), [2]int{near.GIDIndex, far.GIDIndex})
 		assert.Equal(t, per(r.NIC, 4096, 1024, 1024), near.MTU)
 		assert.EqualValues(t, per(r.NIC, class, class, 0), near.TrafficClass)
-		assert.EqualValues(t, per(r.NIC, class, class, 0), far.TrafficClass, "the acceptor's packets carry the dialer's class")
+		assert.EqualValues(t, per(r.NIC, 0, class, 0), far.TrafficClass, "InfiniBand passes on only the service level")
 
 		lid := far.Path.LID
 		path := endpoint.PathRecord{LID: lid + 1, RemoteLID: lid, PartitionKey: 0xffff, ServiceLevel: 3}

@@ -28,10 +28,12 @@ static bool is_wildcard(const struct sockaddr_in *addr)
 	return addr->sin_addr.s_addr == INADDR_ANY;
 }
 
+static bool is_v6_only(const struct id *id) { return id->v6_only && source(id)->sin_family == AF_INET6; }
+
 static bool overlaps(const struct id *id, const struct sockaddr_in *addr)
 {
 	const struct sockaddr_in *own = source(id);
-	if (!id->owns_port || own->sin_port != addr->sin_port || (id->v6_only && own->sin_family == AF_INET6 && addr->sin_family == AF_INET))
+	if (!id->owns_port || own->sin_port != addr->sin_port || (is_v6_only(id) && addr->sin_family == AF_INET))
 		return false;
 	return is_wildcard(own) || is_wildcard(addr) || own->sin_addr.s_addr == addr->sin_addr.s_addr;
 }
@@ -40,7 +42,8 @@ static bool is_taken(const struct id *id, bool listening)
 {
 	FOR_EACH(other, ids) {
 		bool shares = id->reuse_addr && other->reuse_addr && !listening && other->state != ID_LISTENING;
-		if (other != id && !shares && overlaps(other, source(id)))
+		bool apart = is_v6_only(id) && source(other)->sin_family == AF_INET;
+		if (other != id && !shares && !apart && overlaps(other, source(id)))
 			return true;
 	}
 	return false;
