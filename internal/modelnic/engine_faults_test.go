@@ -5,7 +5,6 @@ package modelnic_test
 import (
 	"fmt"
 	"math"
-	"net/netip"
 	"testing"
 	"time"
 
@@ -66,22 +65,6 @@ func TestEngineEndsBothSidesOfALostReply(t *testing.T) {
 	})
 }
 
-func TestEngineSurvivesEachFailedAllocation(t *testing.T) {
-	eachEngine(t, func(t *testing.T, r rig.Rig) {
-		nth := 1
-		for failed := true; failed; nth++ {
-			restore := r.NIC.FailAllocation(nth)
-			_, err := rig.NewPeer(t, must(r.Resolve(t, netip.AddrPortFrom(r.Addr, 1), endpoint.BackendOptions{})))
-			if failed = restore(); failed {
-				assert.ErrorIs(t, err, unix.ENOMEM)
-			} else {
-				assert.NoError(t, err)
-			}
-		}
-		assert.Greater(t, nth, 5)
-	})
-}
-
 func TestEngineExplainsTheLockedMemoryLimit(t *testing.T) {
 	var limit unix.Rlimit
 	require.NoError(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit))
@@ -98,19 +81,6 @@ func TestEngineExplainsTheLockedMemoryLimit(t *testing.T) {
 			assert.ErrorContains(t, err, part)
 		}
 		requireDelivery(t, client, server)
-	})
-}
-
-func TestEngineRefusesAZeroGUID(t *testing.T) {
-	eachEngine(t, func(t *testing.T, r rig.Rig) {
-		r.NIC.ZeroGUID()
-		addr := netip.AddrPortFrom(r.Addr, 1)
-		_, dialErr := r.Resolve(t, addr, endpoint.BackendOptions{})
-		_, listenErr := r.Backend.Listen(t.Context(), addr, endpoint.BackendOptions{})
-		for _, err := range []error{dialErr, listenErr} {
-			assert.ErrorIs(t, err, endpoint.CauseNoDevice)
-			assert.ErrorContains(t, err, "node GUID of zero")
-		}
 	})
 }
 

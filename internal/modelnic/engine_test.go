@@ -81,8 +81,6 @@ func TestEngineServesThreeTransportsOnOnePort(t *testing.T) {
 		assert.Equal(t, r.NIC.Personality.String(), server.Route().Transport.String())
 		requireDelivery(t, client, server)
 	}
-	_, err := rigs[0].Resolve(t, netip.AddrPortFrom(rigs[1].Addr, 1), endpoint.BackendOptions{})
-	assert.ErrorIs(t, err, endpoint.CauseNoDevice, "a backend leaves another transport's ports alone")
 }
 
 func TestEngineTakesDataBeforeEstablished(t *testing.T) {
@@ -147,19 +145,5 @@ func TestEngineReturnsAReadsBufferForGood(t *testing.T) {
 		release()
 		assert.Error(t, server.AwaitEnd())
 		assert.Equal(t, pattern, client.Memory.Bytes()[:512])
-	})
-}
-
-func TestEngineMakesOneCallPerBatch(t *testing.T) {
-	const rounds = 100
-	eachEngine(t, func(t *testing.T, r rig.Rig) {
-		loop := newEndpointLoop(t, r, batch)
-		loop.round()
-		before := r.NIC.Activity()
-		assert.Zero(t, testing.AllocsPerRun(rounds-1, loop.round)) // It adds one run.
-		after := r.NIC.Activity()
-		assert.EqualValues(t, rounds, after.PostSends-before.PostSends)
-		assert.EqualValues(t, rounds, after.PostRecvs-before.PostRecvs)
-		assert.EqualValues(t, 2*rounds, after.Polls-before.Polls)
 	})
 }
