@@ -5,7 +5,6 @@ package modelnic
 import (
 	"crypto/sha256"
 	"embed"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -108,17 +107,18 @@ func compile(command []string, files map[string][]byte, library string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	cmd := exec.Command(command[0], slices.Concat(command[1:], []string{"-o", "model.so"})...)
-	cmd.Dir = dir
+	// One translation unit lets the compiler inline across the data path's files.
+	var unit strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), files[name], 0o600))
+		if err := os.WriteFile(filepath.Join(dir, name), files[name], 0o600); err != nil {
+			return err
+		}
 		if filepath.Ext(name) == ".c" {
-			cmd.Args = append(cmd.Args, name)
+			fmt.Fprintf(&unit, "#include %q\n", name)
 		}
 	}
-	if err != nil {
-		return err
-	}
+	cmd := exec.Command(command[0], slices.Concat(command[1:], []string{"-o", "model.so", "-x", "c", "-"})...)
+	cmd.Dir, cmd.Stdin = dir, strings.NewReader(unit.String())
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("compile the model NIC: %w\n%s", err, output)
 	}

@@ -38,9 +38,7 @@ func (d labDevice) rig(tb testing.TB) Rig {
 	r.Faults.RemoveDevice = func() func() { return d.remove(tb) }
 	r.Faults.Resources = func() Resources { return d.resources(tb) }
 	if d.driver == "rxe" {
-		r.Faults.ReceiverNotReady = func() int64 {
-			return readNumber(tb, "/sys/class/infiniband/"+d.name()+"/ports/1/hw_counters/send_rnr_err", "")
-		}
+		r.Faults.ReceiverNotReady = func() int64 { return d.counter(tb, "send_rnr_err") }
 	}
 	return r
 }
@@ -103,6 +101,15 @@ func (d labDevice) resources(tb testing.TB) Resources {
 		QueuePairs: live.QP, Regions: live.MR, Queues: live.CQ, SharedRecvQueues: live.SRQ, Domains: live.PD, IDs: live.IDs,
 		PinnedBytes: readNumber(tb, "/proc/self/status", "VmPin:") << 10,
 	}
+}
+
+func (d labDevice) counter(tb testing.TB, name string) int64 {
+	dir := "/sys/class/infiniband/" + d.name() + "/ports/1/hw_counters/"
+	// The kernel repeats an old value for as many milliseconds as this file says.
+	if err := os.WriteFile(dir+"lifespan", []byte("0"), 0); err != nil {
+		tb.Fatal(err)
+	}
+	return readNumber(tb, dir+name, "")
 }
 
 // readNumber returns the number that follows label in a file.

@@ -109,7 +109,7 @@ func testReceiverNotReady(t *testing.T, r rig.Rig) {
 	before := r.Faults.ReceiverNotReady()
 	send(client)
 	client.Await(1)
-	assert.Greater(t, r.Faults.ReceiverNotReady(), before)
+	assert.Eventually(t, func() bool { return r.Faults.ReceiverNotReady() > before }, 10*time.Second, time.Millisecond)
 }
 
 func TestNarrowing(t *testing.T) {

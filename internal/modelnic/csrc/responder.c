@@ -61,6 +61,10 @@ void refuse(struct qp *requester, struct send_wqe *wqe, enum outcome outcome)
 // copy_between copies length bytes; both lists hold at least that many.
 void copy_between(const struct ibv_sge *to, const struct ibv_sge *from, uint64_t length)
 {
+	if (length && length <= to->length && length <= from->length) {
+		memmove(pointer(to->addr), pointer(from->addr), length);
+		return;
+	}
 	uint32_t written = 0, read = 0;
 	while (length) {
 		while (written == to->length)
