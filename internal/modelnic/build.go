@@ -38,7 +38,7 @@ func build() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	command := append(compiler, compilerFlags...)
+	command := slices.Concat(compiler, compilerFlags)
 	library := filepath.Join(dir, fingerprint(command, files)+".so")
 	if _, err := os.Stat(library); err == nil {
 		return library, nil
