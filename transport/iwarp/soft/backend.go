@@ -1,0 +1,162 @@
+// Package soft is iWARP in pure Go: MPA, DDP and RDMAP over TCP, with no device, no
+// privileges and no cgo. It talks to iWARP NICs, to Linux's siw and to itself.
+//
+// Most programs reach it through package transport, which picks it where no device serves a
+// route. Use it directly to change its [Config], or to start in streaming mode:
+// [Backend.Client] and [Backend.Server] turn any [net.Conn] into an RDMA connection, including
+// one from crypto/tls or [net.Pipe].
+//
+// As on a NIC, a peer's Reads and Writes are served whether or not the program polls.
+package soft
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/transport/iwarp/internal/wire"
+)
+
+const (
+	defaultHandshakeTimeout = 10 * time.Second
+	defaultBacklog          = 1024
+	// connectTimeout bounds a Connect whose context has no deadline.
+	connectTimeout = time.Minute
+	// lingerTime is how long a peer gets to take our last bytes and close its side.
+	lingerTime = 3 * time.Second
+
+	minFrameSize   = 128
+	maxReads       = 128
+	maxDepth       = 1 << 16
+	maxCompletions = 1 << 24
+	maxSegments    = 16
+)
+
+// Config adjusts a Backend. The zero value gives the defaults.
+type Config struct {
+	// NoCRC offers to do without the CRC, which is then off if the peer offers the same.
+	NoCRC bool
+	// Markers asks the peer to send MPA markers. Linux's siw refuses that.
+	// A peer that asks for them always gets them.
+	Markers bool
+	// Revision1 connects with MPA revision 1, which agrees on no Read credits. By default
+	// revision 2 is tried first. Both are always accepted.
+	Revision1 bool
+	// FrameSize is the most bytes in one DDP segment that is sent, from 128 to the default of
+	// 64768. Some NICs are faster with frames that fit one TCP segment.
+	FrameSize int
+
+	// HandshakeTimeout is how long a new peer has to send its request. The default is 10 s.
+	HandshakeTimeout time.Duration
+	// Backlog is the most connections that a listener holds before Next returns them. Beyond it,
+	// a new one displaces the oldest that has not sent its request. The default is 1024.
+	Backlog int
+	// Interface confines sockets to the network interface of that name. It needs Linux.
+	Interface string
+
+	// Dial and Listen, if set, make the connections in place of package net, for example through
+	// a proxy or under TLS. Interface, source address and traffic class are then up to them.
+	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	Listen func(ctx context.Context, network, address string) (net.Listener, error)
+}
+
+func (c *Config) check() error {
+	switch {
+	case c.FrameSize < minFrameSize || c.FrameSize > wire.MaxSegment:
+		return fmt.Errorf("%w: soft.Config.FrameSize is %d, outside %d to %d",
+			endpoint.ErrInvalid, c.FrameSize, minFrameSize, wire.MaxSegment)
+	case c.HandshakeTimeout < 0 || c.Backlog < 0:
+		return fmt.Errorf("%w: soft.Config.HandshakeTimeout and Backlog cannot be negative", endpoint.ErrInvalid)
+	default:
+		return nil
+	}
+}
+
+// Backend is an [endpoint.Backend]. It needs no closing and is safe for concurrent use.
+// All Backends have the same Adapter, so their endpoints can share domains and queues.
+type Backend struct{ cfg Config }
+
+var _ endpoint.Backend = (*Backend)(nil)
+
+// New returns a Backend with a copy of cfg, which may be nil.
+// A bad value in cfg fails each attempt to listen or connect.
+func New(cfg *Config) *Backend {
+	b := new(Backend)
+	if cfg != nil {
+		b.cfg = *cfg
+	}
+	b.cfg.FrameSize = cmp.Or(b.cfg.FrameSize, wire.MaxSegment)
+	b.cfg.HandshakeTimeout = cmp.Or(b.cfg.HandshakeTimeout, defaultHandshakeTimeout)
+	b.cfg.Backlog = cmp.Or(b.cfg.Backlog, defaultBacklog)
+	return b
+}
+
+// Client starts in streaming mode: it returns a Target whose endpoint connects over conn, while
+// the peer calls Server. All that the peer sent before must have been read from conn. From now
+// on conn belongs to the Target and then to its endpoint, and the caller must not use it.
+func (b *Backend) Client(conn net.Conn) *endpoint.Target {
+	return endpoint.NewTarget(&target{cfg: &b.cfg, route: b.cfg.routeOf(conn), stream: conn})
+}
+
+// Server is the other side of Client: it waits for the peer's request on conn, until ctx ends
+// or Config.HandshakeTimeout passes. It takes conn over as Client does, and closes it on failure.
+func (b *Backend) Server(ctx context.Context, conn net.Conn) (*endpoint.Request, error) {
+	if err := b.cfg.check(); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	r, err := readRequest(ctx, &b.cfg, conn)
+	if err != nil {
+		return nil, setupError("accept", addrPort(conn.RemoteAddr()), err)
+	}
+	return endpoint.NewRequest(r), nil
+}
+
+func (c *Config) route(local, remote netip.AddrPort) endpoint.Route {
+	return endpoint.Route{
+		Transport: endpoint.SoftIWARP, Local: local, Remote: remote, Interface: c.Interface,
+		Capabilities: endpoint.Capabilities{
+			Windows: true, SendInvalidate: true, SharedRecv: true, UnregisteredMemory: true,
+			RemoteFaults: true, ExactPrivateData: true,
+			AcceptorSendsFirst: !c.Revision1,
+			TrafficClass:       hasTrafficClass,
+
+			MaxConnectData: wire.MaxEnhancedPrivateData,
+			MaxAcceptData:  wire.MaxEnhancedPrivateData,
+			MaxRejectData:  wire.MaxEnhancedPrivateData,
+			MaxMessage:     min(math.MaxUint32, math.MaxInt),
+			MaxDepth:       maxDepth, MaxCompletions: maxCompletions,
+			MaxSegments: maxSegments, MaxReadSegments: maxSegments, MaxInline: maxCopied,
+			MaxInboundReads: maxReads, MaxOutboundReads: maxReads,
+		},
+	}
+}
+
+func (c *Config) routeOf(conn net.Conn) endpoint.Route {
+	return c.route(addrPort(conn.LocalAddr()), addrPort(conn.RemoteAddr()))
+}
+
+// addrPort is zero for an address that is not IP, such as a pipe's.
+func addrPort(addr net.Addr) netip.AddrPort {
+	ip, ok := addr.(interface{ AddrPort() netip.AddrPort })
+	if !ok {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(ip.AddrPort().Addr().Unmap(), ip.AddrPort().Port())
+}
+
+// adapter is the one software device.
+type adapter struct{}
+
+func (adapter) NewDomain() (endpoint.BackendDomain, error) {
+	return &domain{grants: make(map[uint32]grant)}, nil
+}
+
+func (adapter) NewCompletionQueue(size int) (endpoint.BackendQueue, error) {
+	return newQueue(size), nil
+}

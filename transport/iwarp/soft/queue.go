@@ -1,0 +1,170 @@
+package soft
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+)
+
+const (
+	// socketsPerPoll bounds the system calls of one Poll on a queue with many connections.
+	socketsPerPoll = 4
+	// initialCompletions bounds a new queue's memory; it grows with use.
+	initialCompletions = 256
+)
+
+// queue is a completion queue. Polling or waiting on an empty one reads its connections' sockets.
+type queue struct {
+	// sources are the live connections that report here. The slice is replaced, never changed.
+	sources atomic.Pointer[[]*conn]
+	cursor  atomic.Uint32
+	filled  atomic.Bool
+
+	mu      sync.Mutex
+	entries ring[completion]
+	woken   bool
+	// While asleep, the waiter is parked on bed, or on bell if bed is nil.
+	asleep      bool
+	bed         *socket
+	bell        chan struct{}
+	interrupted bool // bed has a deadline that must be cleared
+}
+
+type completion struct {
+	endpoint.Completion
+	// used counts the slots of the work queue, one of which is freed when this is polled.
+	used *atomic.Int32
+}
+
+func newQueue(size int) *queue {
+	q := &queue{entries: newRing[completion](min(size, initialCompletions)), bell: make(chan struct{}, 1)}
+	q.sources.Store(new([]*conn))
+	return q
+}
+
+func queueOf(q *endpoint.CompletionQueue) *queue { return q.Backend().(*queue) }
+
+func (q *queue) Poll(out []endpoint.Completion) (int, error) {
+	if n := q.take(out); n > 0 {
+		return n, nil
+	}
+	switch sources := *q.sources.Load(); len(sources) {
+	case 0:
+	case 1:
+		sources[0].poll()
+	default:
+		for i := 0; i < min(len(sources), socketsPerPoll) && !q.filled.Load(); i++ {
+			sources[q.cursor.Add(1)%uint32(len(sources))].poll()
+		}
+	}
+	return q.take(out), nil
+}
+
+func (q *queue) Wait(out []endpoint.Completion) (int, error) {
+	if sources := *q.sources.Load(); len(sources) != 1 || !sources[0].await(q) {
+		if q.lieDown(nil) {
+			<-q.bell
+		}
+		q.getUp()
+	}
+	return q.take(out), nil
+}
+
+func (q *queue) Wake() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.woken = true
+	q.rouse()
+}
+
+func (q *queue) Close() error {
+	q.Wake()
+	return nil
+}
+
+func (q *queue) take(out []endpoint.Completion) int {
+	if !q.filled.Load() {
+		return 0
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	n := min(len(out), q.entries.len())
+	for i := range n {
+		entry := q.entries.pop()
+		out[i] = entry.Completion
+		entry.used.Add(-1)
+		entry.Endpoint, entry.used = nil, nil
+	}
+	if q.entries.empty() {
+		q.filled.Store(false)
+	}
+	return n
+}
+
+func (q *queue) push(c *endpoint.Completion, used *atomic.Int32) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.entries.empty() {
+		q.filled.Store(true)
+	} else if q.entries.full() {
+		q.entries.grow()
+	}
+	*q.entries.push() = completion{*c, used}
+	q.rouse()
+}
+
+func (q *queue) rouse() {
+	switch {
+	case !q.asleep:
+		return
+	case q.bed == nil:
+		q.bell <- struct{}{}
+	default:
+		q.interrupted = true
+		_ = q.bed.file.SetReadDeadline(longAgo) // If it is closed, the waiter is awake.
+	}
+	q.asleep = false
+}
+
+// lieDown says where the waiter is about to park, unless there is a reason not to.
+func (q *queue) lieDown(bed *socket) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.asleep, q.bed = q.entries.empty() && !q.woken, bed
+	return q.asleep
+}
+
+// stir keeps the completions that the waiter makes itself from waking it.
+func (q *queue) stir() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.asleep = false
+}
+
+// getUp ends a wait.
+func (q *queue) getUp() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.interrupted {
+		_ = q.bed.file.SetReadDeadline(time.Time{})
+	}
+	q.asleep, q.woken, q.interrupted, q.bed = false, false, false, nil
+}
+
+// setSource adds or removes c, and makes the waiter choose again where to park.
+func (q *queue) setSource(c *conn, present bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	sources := slices.DeleteFunc(slices.Clone(*q.sources.Load()), func(other *conn) bool { return other == c })
+	if present {
+		sources = append(sources, c)
+	}
+	q.sources.Store(&sources)
+	q.woken = true
+	q.rouse()
+}
+
+func (q *queue) shared() bool { return len(*q.sources.Load()) > 1 }

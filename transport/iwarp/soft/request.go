@@ -1,0 +1,83 @@
+package soft
+
+import (
+	"context"
+	"net"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/transport/iwarp/internal/wire"
+)
+
+// request is the accepting side, between the peer's MPA request and our reply.
+type request struct {
+	cfg    *Config
+	route  endpoint.Route
+	stream net.Conn
+	hello  *wire.Hello
+}
+
+// readRequest waits for the peer's request. It closes stream on failure.
+func readRequest(ctx context.Context, cfg *Config, stream net.Conn) (*request, error) {
+	ctx, cancel := context.WithTimeout(ctx, cfg.HandshakeTimeout)
+	defer cancel()
+	r := &request{cfg: cfg, route: cfg.routeOf(stream), stream: stream}
+	err := bounded(ctx, stream, func() (err error) {
+		r.hello, err = wire.ReadHello(stream, wire.Request)
+		return err
+	})
+	if err != nil {
+		_ = stream.Close()
+		return nil, err
+	}
+	if r.hello.Revision < 1 || r.hello.Revision > latestRevision {
+		_ = r.Close()
+		return nil, incompatible("the peer asked for MPA revision %d", r.hello.Revision)
+	}
+	r.route.Capabilities.AcceptorSendsFirst = r.hello.PeerToPeer
+	return r, nil
+}
+
+func (r *request) Route() endpoint.Route { return r.route }
+
+func (r *request) Adapter() endpoint.BackendAdapter { return adapter{} }
+
+func (r *request) NewEndpoint(cfg endpoint.Config, reporter endpoint.BackendReporter) (endpoint.BackendEndpoint, error) {
+	return newConn(r, r.cfg, cfg, reporter), nil
+}
+
+func (r *request) Offer() endpoint.Terms { return lowerTerms(r.hello, maxReads, maxReads) }
+
+// Reject succeeds also if the peer has gone, since it is then as good as rejected.
+func (r *request) Reject(privateData []byte) error {
+	reply := newReplyHello(r.cfg, r.hello, endpoint.Terms{}, privateData)
+	reply.Reject = true
+	_ = r.answer(context.Background(), reply)
+	_ = r.stream.Close()
+	return nil
+}
+
+func (r *request) Close() error { return r.Reject(nil) }
+
+func (r *request) answer(ctx context.Context, reply *wire.Hello) error {
+	ctx, cancel := context.WithTimeout(ctx, lingerTime)
+	defer cancel()
+	return bounded(ctx, r.stream, func() error {
+		_, err := r.stream.Write(reply.Append(nil, wire.Reply))
+		return err
+	})
+}
+
+func (r *request) handshake(ctx context.Context, params endpoint.Params) (*agreement, error) {
+	terms := lowerTerms(r.hello, params.InboundReads, params.OutboundReads)
+	reply := newReplyHello(r.cfg, r.hello, terms, params.PrivateData)
+	if err := r.answer(ctx, reply); err != nil {
+		_ = r.stream.Close()
+		return nil, setupError("accept", r.route.Remote, err)
+	}
+	a := newAgreement(r.stream, reply, r.hello, terms)
+	a.passive, a.rtr = true, reply.RTR
+	if a.rtr == wire.RTRRead {
+		a.inboundLimit = max(a.inboundLimit, 1)
+	}
+	return a, nil
+}

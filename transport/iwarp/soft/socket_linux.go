@@ -1,0 +1,116 @@
+package soft
+
+import (
+	"errors"
+	"io"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	hasSockets      = true
+	hasTrafficClass = true
+)
+
+// raceOrder shows the race detector that a write to a socket precedes the read of it, as package
+// syscall does.
+var raceOrder atomic.Uint32
+
+// The calls below are raw because they never block and each moves a bounded amount.
+
+// read fills first, which may be empty, and then second. It returns 0 and no error if nothing has arrived.
+func (s *socket) read(first, second []byte) (int, error) {
+	var n uintptr
+	var errno syscall.Errno
+	if len(first) == 0 {
+		n, _, errno = unix.RawSyscall6(unix.SYS_RECVFROM, s.fd,
+			uintptr(unsafe.Pointer(&second[0])), uintptr(len(second)), unix.MSG_DONTWAIT, 0, 0)
+	} else {
+		n, errno = s.message(unix.SYS_RECVMSG, []unix.Iovec{iovec(first), iovec(second)})
+	}
+	if raceEnabled {
+		raceOrder.Load()
+	}
+	if errno == 0 && n == 0 {
+		return 0, io.EOF
+	}
+	return outcome("read", n, errno)
+}
+
+// write sends a prefix of pieces, none of which is empty. It returns 0 and no error if there is no room.
+func (s *socket) write(pieces [][]byte) (int, error) {
+	if raceEnabled {
+		raceOrder.Add(1)
+	}
+	if len(pieces) == 1 {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, s.fd,
+			uintptr(unsafe.Pointer(&pieces[0][0])), uintptr(len(pieces[0])), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+		return outcome("write", n, errno)
+	}
+	var vector [maxPieces]unix.Iovec
+	for i, piece := range pieces {
+		vector[i] = iovec(piece)
+	}
+	n, errno := s.message(unix.SYS_SENDMSG, vector[:len(pieces)])
+	return outcome("write", n, errno)
+}
+
+func (s *socket) message(call uintptr, vector []unix.Iovec) (uintptr, syscall.Errno) {
+	header := unix.Msghdr{Iov: &vector[0]}
+	header.SetIovlen(len(vector))
+	n, _, errno := unix.RawSyscall(call, s.fd, uintptr(unsafe.Pointer(&header)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	return n, errno
+}
+
+func iovec(b []byte) unix.Iovec {
+	v := unix.Iovec{Base: &b[0]}
+	v.SetLen(len(b))
+	return v
+}
+
+func outcome(call string, n uintptr, errno syscall.Errno) (int, error) {
+	switch errno {
+	case 0:
+		return int(n), nil
+	case unix.EAGAIN:
+		return 0, nil
+	default:
+		return 0, os.NewSyscallError(call, errno)
+	}
+}
+
+func (s *socket) closeWrite() error {
+	return control(s.raw, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
+}
+
+func control(raw syscall.RawConn, f func(fd int) error) error {
+	var inner error
+	err := raw.Control(func(fd uintptr) { inner = f(int(fd)) })
+	return errors.Join(err, inner)
+}
+
+// socketOptions returns the Control function for a dialer or a listener.
+func socketOptions(device string, trafficClass uint8) func(network, address string, raw syscall.RawConn) error {
+	return func(network, _ string, raw syscall.RawConn) error {
+		return control(raw, func(fd int) error {
+			if device != "" {
+				if err := unix.BindToDevice(fd, device); err != nil {
+					return os.NewSyscallError("bind to interface "+device, err)
+				}
+			}
+			if trafficClass == 0 {
+				return nil
+			}
+			// An IPv6 socket may carry IPv4 as well.
+			err := unix.SetsockoptInt(fd, unix.IPPROTO_IP, unix.IP_TOS, int(trafficClass))
+			if err == nil && network == "tcp6" {
+				err = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_TCLASS, int(trafficClass))
+			}
+			return os.NewSyscallError("set the traffic class", err)
+		})
+	}
+}
