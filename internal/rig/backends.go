@@ -4,9 +4,9 @@ import (
 	"testing"
 
 	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/transport/iwarp/soft"
 )
 
-func softBackend(tb testing.TB, _ *link) endpoint.Backend {
-	tb.Skip("this backend is not in the module yet")
-	return nil
+func softBackend(_ testing.TB, link *link) endpoint.Backend {
+	return soft.New(&soft.Config{Listen: link.listen})
 }
