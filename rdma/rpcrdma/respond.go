@@ -32,7 +32,13 @@ func (r *responder) respond(payload []byte) ([]byte, error) {
 		offered += write.length()
 	}
 	chunkRoom := int(min(offered, int64(limit)))
-	cost := chunkRoom + callSize*min(len(r.call.reads), 2)
+	cost := chunkRoom
+	if reads := r.call.reads; len(reads) > 0 {
+		cost += callSize
+		if r.call.proc == procNoMessage && len(reads) > 1 {
+			cost += int(reads[0].length()) // gather holds it twice
+		}
+	}
 	if err := r.buffered.acquire(r.link.ctx, cost); err != nil {
 		return nil, err
 	}
