@@ -1,5 +1,6 @@
-// Package rig runs a test on every backend that the machine has: soft iWARP and
-// the model NIC's three personalities on a host, rxe and siw inside the lab.
+// Package rig runs a test on every backend that the machine has: on a host, soft
+// iWARP with and without a relay for faults, and the model NIC's three
+// personalities; inside the lab, rxe and siw.
 // ANYRDMA_RIGS, a list such as "soft,model-ib", narrows them. Only tests may
 // import this package.
 package rig
@@ -40,7 +41,7 @@ type Faults struct {
 	Hold func() (release func())
 	// HoldSendCompletions lets data flow while the send queues complete nothing.
 	HoldSendCompletions func() (release func())
-	// Drop loses every packet. In the lab only a [Rig.Wired] rig has it.
+	// Drop loses every packet. A [Rig.Wired] rig always has it.
 	Drop func() (restore func())
 	// Crash ends the connections with that local address as the death of their
 	// process would. Their owner lives on, sees them end, and must still close them.
@@ -54,8 +55,8 @@ type Faults struct {
 	ReceiverNotReady func() int64
 }
 
-// Wired returns a rig like r whose packets cross a link that Drop can cut. On a
-// host that is r itself. In the lab its two ends are two devices.
+// Wired returns a rig like r whose packets cross a link that Drop can cut. That
+// is r itself if it has Drop. In the lab its two ends are two devices.
 func (r Rig) Wired(tb testing.TB) Rig {
 	tb.Helper()
 	if r.wired == nil {
@@ -65,7 +66,7 @@ func (r Rig) Wired(tb testing.TB) Rig {
 }
 
 var (
-	hostRigs = []string{"soft", "model-ib", "model-roce", "model-iwarp"}
+	hostRigs = []string{"soft", "soft-direct", "model-ib", "model-roce", "model-iwarp"}
 	labRigs  = []string{"rxe", "siw"}
 )
 
@@ -87,7 +88,7 @@ func Names(tb testing.TB) []string {
 		}
 	}
 	// Soft iWARP runs anywhere, so it can be asked for in the lab too.
-	return slices.DeleteFunc(wanted, func(name string) bool { return name != "soft" && !slices.Contains(present, name) })
+	return slices.DeleteFunc(wanted, func(name string) bool { return !strings.HasPrefix(name, "soft") && !slices.Contains(present, name) })
 }
 
 // New sets up the named rig for the length of a test. It skips the test where the model cannot run.
@@ -100,6 +101,9 @@ func New(tb testing.TB, name string) Rig {
 	}
 	if device, ok := labDevices[name]; ok {
 		return device.rig(tb)
+	}
+	if name == "soft-direct" {
+		return directRig()
 	}
 	if name != "soft" {
 		tb.Fatalf("no rig is named %q", name)
