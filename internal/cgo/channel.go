@@ -46,7 +46,7 @@ type Event struct {
 // identifiers cannot be destroyed until handle returns.
 func (c Channel) TakeEvent(handle func(Event)) bool {
 	var e *C.struct_rdma_cm_event
-	if C.call_rdma_get_cm_event(c.lib, c.c, &e) != 0 {
+	if C.call_rdma_get_cm_event(c.lib, c.c, &e) != 0 { //nolint:gocritic // It faults the code that cgo generates.
 		return false
 	}
 	defer C.call_rdma_ack_cm_event(c.lib, e)

@@ -20,7 +20,7 @@ type ID struct {
 // NewID makes an identifier in the TCP port space.
 func (c Channel) NewID() (ID, error) {
 	var id *C.struct_rdma_cm_id
-	result, errno := C.call_rdma_create_id(c.lib, c.c, &id)
+	result, errno := C.call_rdma_create_id(c.lib, c.c, &id) //nolint:gocritic // It faults the code that cgo generates.
 	return ID{c.lib, id}, check("rdma_create_id", result, errno)
 }
 
@@ -60,7 +60,7 @@ func (id ID) SetAckTimeout(exponent uint8) error {
 func (id ID) KeepToFamily() error { return setOption(id, C.RDMA_OPTION_ID_AFONLY, int32(1)) }
 
 func setOption[T uint8 | int32](id ID, name C.int, value T) error {
-	result, errno := C.call_rdma_set_option(id.lib, id.c, name, unsafe.Pointer(&value), C.size_t(unsafe.Sizeof(value)))
+	result, errno := C.call_rdma_set_option(id.lib, id.c, name, unsafe.Pointer(&value), C.size_t(unsafe.Sizeof(value))) //nolint:gocritic // It faults the code that cgo generates.
 	return check("rdma_set_option", result, errno)
 }
 

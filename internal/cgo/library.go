@@ -116,10 +116,10 @@ func failure(call string, errno error) error {
 
 // check reads any of the conventions in use: -1 with errno, an errno, or a negated one.
 func check(call string, result C.int, errno error) error {
-	switch {
-	case result == 0:
+	switch result {
+	case 0:
 		return nil
-	case result == -1:
+	case -1:
 		return failure(call, errno)
 	default:
 		return failure(call, syscall.Errno(max(result, -result)))

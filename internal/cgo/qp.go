@@ -15,7 +15,7 @@ type SRQ struct {
 func (p PD) NewSRQ(depth, segments int) (SRQ, error) {
 	var a C.struct_ibv_srq_init_attr
 	a.attr.max_wr, a.attr.max_sge = C.uint32_t(depth), C.uint32_t(segments)
-	srq, errno := C.call_ibv_create_srq(p.lib, p.c, &a)
+	srq, errno := C.call_ibv_create_srq(p.lib, p.c, &a) //nolint:gocritic // It faults the code that cgo generates.
 	if srq == nil {
 		return SRQ{}, failure("ibv_create_srq", errno)
 	}
@@ -50,7 +50,7 @@ func (id ID) CreateQP(cfg QPConfig) (QP, error) {
 		max_recv_wr: C.uint32_t(cfg.RecvDepth), max_recv_sge: C.uint32_t(cfg.Segments),
 		max_inline_data: C.uint32_t(cfg.Inline),
 	}
-	result, errno := C.call_rdma_create_qp(id.lib, id.c, cfg.PD.c, &a)
+	result, errno := C.call_rdma_create_qp(id.lib, id.c, cfg.PD.c, &a) //nolint:gocritic // It faults the code that cgo generates.
 	return QP{id.lib, id.c.qp}, check("rdma_create_qp", result, errno)
 }
 

@@ -5,6 +5,7 @@ package verbs
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"sort"
 	"sync"
 	"syscall"
@@ -85,7 +86,7 @@ func (t *target) NewEndpoint(cfg endpoint.Config, reporter endpoint.BackendRepor
 
 // createQP finds the inline limit by trial where it must, since no verb reports it.
 func (c *conn) createQP(cfg cgo.QPConfig, inline int) error {
-	const op = "create a queue pair"
+	op := fmt.Sprintf("create a queue pair of %d sends and %d receives with %d segments", cfg.SendDepth, cfg.RecvDepth, cfg.Segments)
 	if c.adapter.removed.Load() {
 		return creationError(op, deviceRemoved())
 	}
@@ -121,80 +122,3 @@ func (c *conn) createQP(cfg cgo.QPConfig, inline int) error {
 }
 
 func (c *conn) MaxInline() int { return c.send.maxInline }
-
-func (c *conn) onManagerEvent(event cgo.Event) {
-	effect, native, known := ManagerEvents.Lookup(event.Type)
-	switch cause := eventError(c.profile, event); {
-	case event.Type == cgo.EventDeviceRemoval:
-		c.onRemoval()
-	case event.Type == cgo.EventEstablished:
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.call != nil && !c.answered {
-			c.answer, c.answered = &event, true
-			close(c.established)
-		}
-	case cause != nil:
-		c.concludeHandshake(fromManager, cause)
-	case !known || effect.Event != endpoint.EventUnknown:
-		c.reporter.Event(effect.Event, native)
-	}
-}
-
-func (c *conn) onRemoval() {
-	c.removal.Do(func() {
-		cause := deviceRemoved()
-		c.reporter.Event(endpoint.EventDeviceRemoved, cause.Native)
-		c.suspect(fromRemoval, cause)
-	})
-}
-
-// concerns reports whether an event that is about no queue pair affects the connection.
-func (c *conn) concerns(event cgo.AsyncEvent) bool {
-	if event.Object == 0 {
-		return event.Port == 0 || event.Port == c.route.Port
-	}
-	return event.Object == c.send.queue.cq.Object() || event.Object == c.recvQueue.cq.Object() ||
-		c.shared != nil && event.Object == c.shared.srq.Object()
-}
-
-// onDeviceEvent runs while the connection is attached to its adapter, so its identifier exists.
-func (c *conn) onDeviceEvent(code int) {
-	effect, native, _ := AsyncEvents.Lookup(code)
-	c.reporter.Event(effect.Event, native)
-	switch {
-	case effect.Cause != endpoint.CauseUnknown:
-		c.suspect(fromDevice, &endpoint.Error{Cause: effect.Cause, Origin: effect.Origin, Native: native})
-	case code == cgo.AsyncEstablished:
-		_ = c.id.NotifyEstablished() // Data overtook the last message of the handshake.
-	case code == cgo.AsyncLastReceive:
-		signal(c.detached)
-		// Only a queue pair in the error state says this, and it may have nothing to flush.
-		c.suspect(fromSymptom, &endpoint.Error{Cause: endpoint.CauseOperationFailed, Native: native})
-	}
-}
-
-// onFailure turns completion into the failure that wc reports.
-func (c *conn) onFailure(completion *endpoint.Completion, wc *cgo.WC) {
-	outcome, native, known := Statuses.Lookup(wc.Status())
-	if !known {
-		outcome.Status = endpoint.StatusUnknown
-	}
-	*completion = failure(completion, outcome.Status)
-	completion.NativeStatus, completion.VendorError = uint32(wc.Status()), wc.VendorError()
-	weight := fromCompletion
-	switch {
-	case outcome.Status == endpoint.StatusFlushed:
-		weight = fromSymptom
-	case outcome.Status == endpoint.StatusRemoteRequest && completion.Kind == endpoint.OpSend:
-		outcome.Cause = endpoint.CauseMessageTooLong // Nothing else about a Send can be invalid.
-	}
-	c.suspect(weight, &endpoint.Error{Cause: outcome.Cause, Origin: outcome.Origin, Native: native})
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

@@ -139,7 +139,7 @@ func (t *target) Adapter() endpoint.BackendAdapter { return t.adapter }
 func (t *target) Offer() endpoint.Terms { return *t.offer }
 
 func (t *target) Reject(privateData []byte) error {
-	defer t.Close() //nolint:errcheck // It cannot fail.
+	defer t.Close()
 	if err := t.id.Reject(privateData); err != nil && !t.id.abandoned() {
 		return creationError("reject", err)
 	}
