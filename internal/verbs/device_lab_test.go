@@ -3,10 +3,15 @@
 package verbs_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"os"
 	"runtime"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -113,4 +118,62 @@ func limitLockedMemory(t *testing.T, limit uint64) {
 	require.NoError(t, unix.Capget(&header, &sets[0]))
 	sets[0].Effective &^= 1 << unix.CAP_IPC_LOCK
 	require.NoError(t, unix.Capset(&header, &sets[0]))
+}
+
+func TestLabADeadLinkEndsASend(t *testing.T) {
+	r := rig.New(t, "rxe").Wired(t)
+	l := listen(t, r.Backend, r.Addr)
+	a := newSide(t, resolve(t, r.Backend, l.Addr()), endpoint.Config{})
+	b := join(t, a, l, endpoint.Config{}, endpoint.Params{AckTimeout: 50 * time.Millisecond})
+	greet(t, a, b)
+	defer r.Faults.Drop()()
+	a.send(t, endpoint.Op{ID: 1})
+	a.expect(t, endpoint.StatusTimedOut, 1)
+	require.ErrorIs(t, a.Err(), endpoint.CauseConnectionLost)
+}
+
+// siw blocks in rdma_connect while TCP gets no answer, and in the destruction
+// of a queue pair while MPA gets none.
+func TestLabCloseDoesNotWaitForASilentPeer(t *testing.T) {
+	giveUp := func(t *testing.T, a *side) {
+		a.receive(t, endpoint.Recv{ID: 1})
+		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+		defer cancel()
+		require.ErrorIs(t, a.Connect(ctx, endpoint.Params{}), context.DeadlineExceeded)
+		a.expect(t, endpoint.StatusFlushed, 1)
+		require.NoError(t, errors.Join(a.Close(), a.memory.Close(), a.queue.Close(), a.domain.Close()))
+	}
+	freed := func() bool {
+		return lab.Run(t, "rdma", "resource", "show", "cm_id", "pid", fmt.Sprint(os.Getpid())) == ""
+	}
+	t.Run("TCP", func(t *testing.T) {
+		r := rig.New(t, "siw").Wired(t)
+		a := newSide(t, resolve(t, r.Backend, netip.AddrPortFrom(r.Addr, 7471)), endpoint.Config{})
+		defer r.Faults.Drop()()
+		giveUp(t, a)
+	})
+	t.Run("MPA", func(t *testing.T) {
+		silent, err := net.ListenTCP("tcp", &net.TCPAddr{IP: lab.IWARP.AsSlice()})
+		require.NoError(t, err)
+		defer silent.Close()
+		giveUp(t, newSide(t, resolve(t, merged(t), netip.MustParseAddrPort(silent.Addr().String())), endpoint.Config{}))
+	})
+	require.Eventually(t, freed, patience, 100*time.Millisecond)
+}
+
+// siw has no windows, but lets a peer invalidate a region.
+func TestLabSendWithInvalidateOnSiw(t *testing.T) {
+	a, b := connect(t, merged(t), lab.IWARP, endpoint.Config{})
+	exposed, err := b.domain.Register(make([]byte, 8), endpoint.AccessRemoteRead)
+	require.NoError(t, err)
+	defer exposed.Close()
+	read := endpoint.Op{ID: 1, Kind: endpoint.OpRead, Local: a.memory.Segment(0, 8), Remote: exposed.Handle()}
+	a.send(t, read)
+	a.expect(t, endpoint.StatusOK, 1)
+	b.receive(t, endpoint.Recv{ID: 2, Local: b.memory.Segment(0, 8)})
+	a.send(t, endpoint.Op{ID: 3, Flags: endpoint.FlagInvalidate, InvalidateKey: exposed.Handle().Key, Local: a.memory.Segment(0, 8)})
+	b.expect(t, endpoint.StatusOK, 2)
+	a.expect(t, endpoint.StatusOK, 3)
+	a.send(t, read)
+	a.expect(t, endpoint.StatusFlushed, 1)
 }
