@@ -1,0 +1,88 @@
+package rdma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/rdma/internal/wire"
+)
+
+// accept answers a request, and returns once the peer's first frame has
+// arrived: before that, iWARP forbids this side to send.
+func accept(ctx context.Context, req *endpoint.Request, cfg *Config, mode wire.Code) (*Conn, error) {
+	defer req.Close()
+	ctx, cancel := context.WithTimeout(ctx, cfg.HandshakeTimeout)
+	defer cancel()
+	theirs, answer, err := screen(ctx, req, cfg, mode)
+	var c *Conn
+	if err == nil {
+		if c, err = newConn(req, cfg); err != nil {
+			answer, err = wire.Greet(wire.Unavailable, nil), setupFailure("accept", req.Route(), err)
+		}
+	}
+	if err != nil {
+		_ = req.Reject(answer.Append(nil)) // a peer that has left needs no answer
+		return nil, err
+	}
+	if err := c.dev.endpoint.Accept(ctx, endpoint.Params{PrivateData: c.terms().Append(answer.Append(nil))}); err != nil {
+		c.noteLeak(c.dev.free())
+		return nil, err
+	}
+	if err := c.awaitHello(ctx, theirs.PrivateData); err != nil {
+		c.Abort()
+		return nil, err
+	}
+	c.log(slog.LevelDebug, "connection opened")
+	return c, nil
+}
+
+// screen returns the peer's greeting and the answer to it, with an error if that is a refusal.
+func screen(ctx context.Context, req *endpoint.Request, cfg *Config, mode wire.Code) (theirs, answer wire.Greeting, err error) {
+	refuse := func(code wire.Code, cause endpoint.Cause, data []byte, why error) (_, _ wire.Greeting, _ error) {
+		return theirs, wire.Greet(code, data), failure("accept", req.Route(), cause, why)
+	}
+	theirs, _, err = wire.ParseGreeting(req.Offer().PrivateData)
+	switch {
+	case err != nil:
+		return refuse(wire.BadVersion, endpoint.CauseIncompatible, nil, err)
+	case !theirs.Compatible():
+		return refuse(wire.BadVersion, endpoint.CauseIncompatible, nil, versionError(theirs))
+	case theirs.Code != mode:
+		return refuse(wire.WrongMode, endpoint.CauseIncompatible, nil, errors.New("one side wants messages and the other a stream"))
+	}
+	var verdict Answer
+	if cfg.Admit != nil {
+		verdict = cfg.Admit(ctx, Request{Route: req.Route(), PrivateData: slices.Clone(theirs.PrivateData)})
+	}
+	switch err := checkLimit("the length of Answer.PrivateData", len(verdict.PrivateData), MaxPrivateData); {
+	case err != nil:
+		return refuse(wire.Unavailable, endpoint.CauseRejected, nil, err)
+	case verdict.Reject:
+		return refuse(wire.Rejected, endpoint.CauseRejected, verdict.PrivateData, errors.New("by Config.Admit"))
+	case verdict.PrivateData == nil:
+		verdict.PrivateData = cfg.PrivateData
+	}
+	return theirs, wire.Greet(wire.Accepted, verdict.PrivateData), nil
+}
+
+func (c *Conn) awaitHello(ctx context.Context, privateData []byte) error {
+	c.mu.Lock()
+	defer c.leave()
+	c.start(privateData)
+	if c.dev.endpoint.Terms().OutboundReads == 0 {
+		return failure("accept", c.route, endpoint.CauseIncompatible, errNoReads)
+	}
+	for !c.greeted {
+		if c.ended {
+			return c.cause
+		}
+		if err := c.wait(ctx); err != nil {
+			return failure("accept", c.route, contextCause(err), fmt.Errorf("the peer sent no hello: %w", err))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,117 @@
+package rdma
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/rdma/internal/wire"
+	"github.com/anyrdma/anyrdma/transport"
+)
+
+// Dial connects to the [Listener] at addr, which is host:port as in package
+// net. The route to the host chooses the transport. ctx covers the call, not
+// the connection.
+func Dial(ctx context.Context, addr string, cfg *Config) (*Conn, error) {
+	return dial(ctx, addr, cfg, wire.WantMessages)
+}
+
+func dial(ctx context.Context, addr string, cfg *Config, mode wire.Code) (c *Conn, err error) {
+	if cfg, err = cfg.settled(); err != nil {
+		return nil, err
+	}
+	err = transport.Dial(ctx, addr, cfg.options(), func(ctx context.Context, target *endpoint.Target) (err error) {
+		c, err = connect(ctx, target, cfg, mode)
+		return err
+	})
+	return c, err
+}
+
+func connect(ctx context.Context, target *endpoint.Target, cfg *Config, mode wire.Code) (*Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, cfg.HandshakeTimeout)
+	defer cancel()
+	c, err := newConn(target, cfg)
+	if err != nil {
+		return nil, setupFailure("connect", target.Route(), err)
+	}
+	greeting, terms, err := c.requestTerms(ctx, mode)
+	if err != nil {
+		c.noteLeak(c.dev.free())
+		return nil, err
+	}
+	c.mu.Lock()
+	c.start(greeting.PrivateData)
+	c.greet(terms)
+	c.control.helloDue = true
+	c.pump()
+	c.leave()
+	c.log(slog.LevelDebug, "connection opened", slog.String("reason", c.route.Reason))
+	return c, nil
+}
+
+// setupFailure names the peer in an error that arose before it was contacted.
+func setupFailure(op string, route endpoint.Route, err error) error {
+	if _, ok := errors.AsType[*endpoint.Error](err); ok || errors.Is(err, endpoint.ErrInvalid) {
+		return err
+	}
+	return failure(op, route, endpoint.CauseNoResources, err)
+}
+
+func (c *Conn) requestTerms(ctx context.Context, mode wire.Code) (wire.Greeting, wire.Terms, error) {
+	ep := c.dev.endpoint
+	if err := ep.Connect(ctx, endpoint.Params{PrivateData: wire.Greet(mode, c.cfg.PrivateData).Append(nil)}); err != nil {
+		return wire.Greeting{}, wire.Terms{}, explainRejection(err, mode)
+	}
+	var terms wire.Terms
+	greeting, rest, err := wire.ParseGreeting(ep.Terms().PrivateData)
+	switch {
+	case err != nil:
+	case !greeting.Compatible():
+		err = versionError(greeting)
+	case greeting.Code != wire.Accepted:
+		err = wire.ErrForeign
+	case ep.Terms().OutboundReads == 0:
+		err = errNoReads
+	default:
+		terms, err = wire.ParseTerms(rest)
+	}
+	if err != nil {
+		return greeting, terms, failure("connect", c.route, endpoint.CauseIncompatible, err)
+	}
+	return greeting, terms, nil
+}
+
+var errNoReads = errors.New("the peer serves no RDMA Reads")
+
+func versionError(peer wire.Greeting) error {
+	return fmt.Errorf("the peer speaks protocol versions %d to %d, and this side version %d", peer.Oldest, peer.Newest, wire.Version)
+}
+
+// explainRejection replaces the raw private data of a rejection with what it means.
+func explainRejection(err error, mode wire.Code) error {
+	known, ok := errors.AsType[*endpoint.Error](err)
+	if !ok || known.Cause != endpoint.CauseRejected {
+		return err
+	}
+	e := *known
+	greeting, _, err := wire.ParseGreeting(e.PrivateData)
+	e.PrivateData = nil
+	switch {
+	case err != nil:
+		e.Err = errors.New("it gave no anyrdma answer: the listener is closing, or speaks another protocol")
+	case greeting.Code == wire.BadVersion:
+		e.Cause, e.Err = endpoint.CauseIncompatible, versionError(greeting)
+	case greeting.Code == wire.WrongMode && mode == wire.WantStream:
+		e.Cause, e.Err = endpoint.CauseIncompatible, errors.New("the listener serves messages: use Dial")
+	case greeting.Code == wire.WrongMode:
+		e.Cause, e.Err = endpoint.CauseIncompatible, errors.New("the listener serves streams: use DialStream")
+	case greeting.Code == wire.Unavailable:
+		e.Cause, e.Err = endpoint.CauseNoResources, errors.New("the listener could not set the connection up; its Config.Logger is told why")
+	default:
+		e.PrivateData = slices.Clone(greeting.PrivateData)
+	}
+	return &e
+}

@@ -1,0 +1,165 @@
+package rdma
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/rdma/internal/wire"
+)
+
+// ListenStream is [Listen] for byte streams, which only [DialStream] can reach.
+func ListenStream(ctx context.Context, addr string, cfg *Config) (net.Listener, error) {
+	l, err := listen(ctx, addr, cfg, wire.WantStream)
+	if err != nil {
+		return nil, err
+	}
+	return streamListener{l}, nil
+}
+
+// DialStream is [Dial] for a byte stream. The result also has the methods
+// CloseWrite, Route and Stats of a [Conn]. Its Close is that of a Conn too: it
+// waits, up to Config.Linger, until the peer's library holds what was written.
+func DialStream(ctx context.Context, addr string, cfg *Config) (net.Conn, error) {
+	c, err := dial(ctx, addr, cfg, wire.WantStream)
+	if err != nil {
+		return nil, err
+	}
+	return &stream{streamMethods: c, conn: c}, nil
+}
+
+type streamListener struct{ *Listener }
+
+func (l streamListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	return &stream{streamMethods: c, conn: c}, nil
+}
+
+// stream carries bytes in messages of one record, whose bounds mean nothing.
+type stream struct {
+	streamMethods
+	conn        *Conn
+	read, write deadline
+}
+
+// streamMethods are those that a stream has from its Conn.
+type streamMethods interface {
+	io.Closer
+	CloseWrite() error
+	LocalAddr() net.Addr
+	RemoteAddr() net.Addr
+	Route() endpoint.Route
+	Stats() Stats
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	n, err := s.conn.readBytes(s.read.context(), p)
+	return n, s.opError("read", err)
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	n, err := s.conn.writeBytes(s.write.context(), p)
+	return n, s.opError("write", err)
+}
+
+func (s *stream) Close() error {
+	defer s.read.set(time.Time{})
+	defer s.write.set(time.Time{})
+	return s.conn.Close()
+}
+
+func (s *stream) SetDeadline(t time.Time) error {
+	s.read.set(t)
+	return s.SetWriteDeadline(t)
+}
+
+func (s *stream) SetReadDeadline(t time.Time) error {
+	s.read.set(t)
+	return nil
+}
+
+func (s *stream) SetWriteDeadline(t time.Time) error {
+	s.write.set(t)
+	return nil
+}
+
+func (s *stream) opError(op string, err error) error {
+	switch {
+	case err == nil, errors.Is(err, io.EOF):
+		return err
+	case errors.Is(err, context.Canceled):
+		err = os.ErrDeadlineExceeded
+	}
+	return &net.OpError{Op: op, Net: Addr{}.Network(), Source: s.LocalAddr(), Addr: s.RemoteAddr(), Err: err}
+}
+
+func (c *Conn) writeBytes(ctx context.Context, p []byte) (n int, err error) {
+	c.mu.Lock()
+	defer c.leave()
+	if err := c.out.turn.take(ctx, &c.mu); err != nil {
+		return 0, err
+	}
+	for err = c.sendError(); err == nil && n < len(p); {
+		if err = c.reserve(ctx, 1); err == nil {
+			size := min(len(p)-n, c.out.room())
+			f := c.out.record(wire.Message, size)
+			f.buf, n = append(f.buf, p[n:n+size]...), n+size
+			c.stats.BytesCopied += uint64(size)
+			c.commit(size)
+		}
+	}
+	c.out.turn.pass()
+	c.dispatch()
+	return n, err
+}
+
+func (c *Conn) readBytes(ctx context.Context, p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.leave()
+	if err := c.in.turn.take(ctx, &c.mu); err != nil {
+		return 0, err
+	}
+	defer c.endReceive()
+	for {
+		if err := c.recvError(); err != nil || len(p) == 0 {
+			return 0, err
+		}
+		if n := c.takeBytes(p); n > 0 {
+			return n, nil
+		}
+		if c.in.err == nil {
+			if err := c.awaitRecords(ctx); err != nil {
+				return 0, err
+			}
+		}
+	}
+}
+
+func (c *Conn) takeBytes(p []byte) (n int) {
+	for in := &c.in; n < len(p) && !in.isEmpty(); {
+		t, payload, err := in.peek()
+		if err == nil && t != wire.Message {
+			err = errors.New("a piece of a large message on a stream")
+		}
+		if err != nil {
+			in.err = c.violation(err)
+			break
+		}
+		copied := copy(p[n:], payload[in.streamed:])
+		n += copied
+		if in.streamed += copied; in.streamed == len(payload) {
+			in.streamed = 0
+			in.pop(payload)
+			c.countReceived(len(payload))
+		}
+	}
+	c.stats.BytesCopied += uint64(n)
+	return n
+}
