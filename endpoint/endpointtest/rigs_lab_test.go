@@ -1,0 +1,20 @@
+//go:build lab
+
+package endpointtest_test
+
+import (
+	"testing"
+
+	"github.com/anyrdma/anyrdma/endpoint/endpointtest"
+	"github.com/anyrdma/anyrdma/internal/lab"
+	"github.com/anyrdma/anyrdma/internal/rig"
+)
+
+func TestLabRigs(t *testing.T) {
+	lab.Require(t)
+	rig.Each(t, func(t *testing.T, r rig.Rig) {
+		cfg := configFor(r)
+		cfg.Dials = 150 // The guest is emulated.
+		endpointtest.Run(t, cfg)
+	})
+}

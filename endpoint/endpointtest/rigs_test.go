@@ -1,0 +1,77 @@
+package endpointtest_test
+
+import (
+	"flag"
+	"fmt"
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/anyrdma/anyrdma/endpoint/endpointtest"
+	"github.com/anyrdma/anyrdma/internal/modelnic"
+	"github.com/anyrdma/anyrdma/internal/rig"
+)
+
+var (
+	checkTimeout = flag.Duration("check-timeout", time.Minute, "the time that each check may take")
+	maxBuffer    = flag.Int("max-buffer", 0, "the largest buffer to register, in bytes (default 2 MiB)")
+)
+
+func TestRigs(t *testing.T) {
+	rig.Each(t, func(t *testing.T, r rig.Rig) { endpointtest.Run(t, configFor(r)) })
+}
+
+func TestModelWithTheQuirksOfSiw(t *testing.T) {
+	r := rig.Model(t, modelnic.IWARP)
+	r.NIC.SwallowAfterError()
+	r.NIC.SendsOvertakeReads()
+	cfg := configFor(r)
+	cfg.Dials, cfg.Faults.ConnectionEvents, cfg.Faults.Stalls = 30, nil, nil
+	endpointtest.Run(t, cfg)
+}
+
+func configFor(r rig.Rig) endpointtest.Config {
+	cfg := endpointtest.Config{
+		Backend: r.Backend, Listen: r.Addr,
+		Subprocess: r.NIC == nil, Timeout: *checkTimeout, MaxBuffer: *maxBuffer,
+		Faults: endpointtest.Faults{
+			HoldLink: r.Faults.Hold, DropLink: r.Faults.Drop, Crash: r.Faults.Crash, RemoveDevice: r.Faults.RemoveDevice,
+		},
+	}
+	if r.Faults.Resources != nil {
+		cfg.Faults.Resources = func() map[string]int64 {
+			counts := map[string]int64{}
+			for field, value := range reflect.ValueOf(r.Faults.Resources()).Fields() {
+				counts[field.Name] = value.Int()
+			}
+			return counts
+		}
+	}
+	if r.NIC != nil {
+		cfg.Source = r.NIC.SecondAddr
+		cfg.Faults.Stalls, cfg.Faults.ConnectionEvents = stalls(r.NIC), connectionEvents(r.NIC)
+	}
+	return cfg
+}
+
+func stalls(nic *modelnic.NIC) map[string]func() func() {
+	last := modelnic.StageReady
+	if nic.Personality == modelnic.IWARP {
+		last = modelnic.StageReply
+	}
+	hooks := map[string]func() func(){}
+	for stage := range last + 1 {
+		hooks[stage.String()] = func() func() { return nic.Stall(stage) }
+	}
+	return hooks
+}
+
+// connectionEvents has every rdma_cm_event_type, and one from the future.
+func connectionEvents(nic *modelnic.NIC) map[string]func() {
+	const known = 16
+	hooks := map[string]func(){}
+	for event := range known + 1 {
+		hooks[fmt.Sprintf("Event%02d", event)] = func() { nic.ConnectionEvent(0, event, 0) }
+	}
+	return hooks
+}
