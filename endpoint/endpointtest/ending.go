@@ -50,6 +50,7 @@ func cancelledAtStage(c *check, stall func() func()) {
 	c.run("Stalled", func(c *check) {
 		listener := c.listen()
 		release := c.inject(stall)
+		defer release() // A backend that is stuck must still be able to close.
 		ctx, cancel := context.WithTimeout(c.ctx, 2*quietTime)
 		defer cancel()
 		c.is(c.attempt(ctx, listener), "set up a connection", context.DeadlineExceeded)

@@ -55,12 +55,13 @@ func configFor(r rig.Rig) endpointtest.Config {
 }
 
 func stalls(nic *modelnic.NIC) map[string]func() func() {
-	last := modelnic.StageReady
+	// Only on iWARP does rdma_connect wait for the network, and only elsewhere is there a third message.
+	own := modelnic.StageReady
 	if nic.Personality == modelnic.IWARP {
-		last = modelnic.StageReply
+		own = modelnic.StageConnectCall
 	}
 	hooks := map[string]func() func(){}
-	for stage := range last + 1 {
+	for _, stage := range []modelnic.Stage{modelnic.StageAddress, modelnic.StageRoute, modelnic.StageRequest, modelnic.StageReply, own} {
 		hooks[stage.String()] = func() func() { return nic.Stall(stage) }
 	}
 	return hooks
