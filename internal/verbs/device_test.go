@@ -15,6 +15,7 @@ import (
 var deviceTests = map[string]func(*testing.T, rig.Rig){
 	"empty operations":           testEmptyOperations,
 	"fenced read":                testFencedRead,
+	"send behind a fence":        testSendBehindAFence,
 	"batch beyond one C call":    testLongBatch,
 	"read credits":               testReadCredits,
 	"inline limit":               testInlineLimit,
@@ -47,6 +48,18 @@ func testFencedRead(t *testing.T, r rig.Rig) {
 		endpoint.Op{ID: 3, Kind: endpoint.OpWrite, Local: a.memory.Segment(8, 11), Remote: b.memory.Handle()})
 	a.expect(t, endpoint.StatusOK, 1, 2, 3)
 	require.Equal(t, "old", string(a.memory.Bytes()[:3]))
+}
+
+func testSendBehindAFence(t *testing.T, r rig.Rig) {
+	a, b := connect(t, r.Backend, r.Addr, endpoint.Config{})
+	copy(b.memory.Bytes(), "data")
+	b.receive(t, endpoint.Recv{ID: 1, Local: b.memory.Segment(4, 8)})
+	a.send(t,
+		endpoint.Op{ID: 1, Kind: endpoint.OpRead, Local: a.memory.Segment(0, 4), Remote: b.memory.Handle()},
+		endpoint.Op{ID: 2, Kind: endpoint.OpWrite, Flags: endpoint.FlagFence, Remote: b.memory.Handle()},
+		endpoint.Op{ID: 3, Local: a.memory.Segment(0, 4)})
+	b.expect(t, endpoint.StatusOK, 1)
+	require.Equal(t, "datadata", string(b.memory.Bytes()[:8]))
 }
 
 func testLongBatch(t *testing.T, r rig.Rig) {

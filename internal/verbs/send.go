@@ -20,6 +20,10 @@ type sendQueue struct {
 	batch     cgo.Batch[cgo.SendWR]
 	maxInline int
 	owedFence bool // see Quirks.NoFencedReads
+	// While a fence may still hold, nothing goes inline: that would copy memory
+	// which a Read before the fence has yet to fill.
+	fenced  bool
+	fenceAt uint32
 }
 
 var errWindowClosed = fmt.Errorf("%w: Op.Window is closed", endpoint.ErrInvalid)
@@ -46,6 +50,7 @@ func (c *conn) PostSend(ops []endpoint.Op) (int, error) {
 // The last is signalled, so that all complete with no further post.
 func (s *sendQueue) post(ops []endpoint.Op) int {
 	position, quirks, e := s.tail.Load(), &s.conn.adapter.quirks, s.conn.endpoint
+	s.fenced = s.fenced && int32(s.fenceAt-s.head.Load()) > 0
 	for i := 0; i < len(ops); i++ {
 		op, request := &ops[i], &s.batch.Requests[i]
 		if i+1 < len(ops) && ops[i+1].Kind == endpoint.OpBind {
@@ -57,9 +62,9 @@ func (s *sendQueue) post(ops []endpoint.Op) int {
 		}
 		opcode, flags := cgo.OpSend, cgo.SendInline
 		if op.Kind != endpoint.OpSend || op.Flags != 0 || s.owedFence {
-			opcode, flags = s.translate(op, request)
+			opcode, flags = s.translate(op, request, position)
 		}
-		if length == 0 || length > s.maxInline {
+		if length == 0 || length > s.maxInline || s.fenced {
 			flags &^= cgo.SendInline
 		}
 		state := quiet
@@ -83,9 +88,9 @@ func (s *sendQueue) submit(tail uint32, n int) {
 
 // translate sets the operands of request. Its flags say whether the operation
 // may go inline, and whether it must be signalled because later ones can overtake it.
-func (s *sendQueue) translate(op *endpoint.Op, request *cgo.SendWR) (opcode, flags int) {
+func (s *sendQueue) translate(op *endpoint.Op, request *cgo.SendWR, position uint32) (opcode, flags int) {
 	if op.Flags != 0 || s.owedFence {
-		flags = s.flags(op)
+		flags = s.flags(op, position)
 	}
 	switch op.Kind {
 	case endpoint.OpSend:
@@ -121,12 +126,13 @@ func withImmediate(op *endpoint.Op, request *cgo.SendWR, without, with int) int 
 	return with
 }
 
-func (s *sendQueue) flags(op *endpoint.Op) (flags int) {
+func (s *sendQueue) flags(op *endpoint.Op, position uint32) (flags int) {
 	fence := s.owedFence || op.Flags&endpoint.FlagFence != 0
 	// The peer answers Reads in order, so a Read's fence matters only to what follows it.
 	s.owedFence = fence && op.Kind == endpoint.OpRead && s.conn.adapter.quirks.NoFencedReads
 	if fence && !s.owedFence {
 		flags |= cgo.SendFence
+		s.fenced, s.fenceAt = true, position
 	}
 	if op.Flags&endpoint.FlagSolicited != 0 {
 		flags |= cgo.SendSolicited
@@ -145,7 +151,7 @@ func (s *sendQueue) bind(op *endpoint.Op) bool {
 	}
 	position, request, memory := s.tail.Load(), &s.batch.Requests[0], op.Local.Bytes
 	w.handle = endpoint.RemoteHandle{Addr: cgo.Address(memory), Length: uint64(len(memory)), Key: nextKey(w.handle.Key)}
-	request.Set(s.tag|uint64(position), cgo.OpBind, s.flags(op)|cgo.SendSignaled, 0)
+	request.Set(s.tag|uint64(position), cgo.OpBind, s.flags(op, position)|cgo.SendSignaled, 0)
 	request.SetBind(w.mw, w.handle.Key, regionOf(&op.Local).MR, memory, remoteRights(op.Access))
 	s.at(position).start(op.ID, s.conn.endpoint, op.Kind, 0, signalled)
 	s.submit(position+1, 1)
