@@ -66,9 +66,11 @@ func splitHostPort(text string) (host, port string, err error) {
 		return "", "", addressError("it is empty: write host:port, or :port for this machine")
 	case strings.Contains(text, "://"):
 		return "", "", addressError("it is a URL: write host:port")
-	case text[0] == '[' && text[len(text)-1] == ']':
+	case strings.Trim(text, "0123456789") == "":
+		return "", "", fmt.Errorf("it has no host: write :%s for that port on this machine", text)
+	case len(text) > 2 && text[0] == '[' && text[len(text)-1] == ']':
 		return text[1 : len(text)-1], defaultPort, nil
-	case colons == 0:
+	case colons == 0 && text[0] != '[':
 		return text, defaultPort, nil
 	case colons > 1 && text[0] != '[':
 		return text, defaultPort, checkBareIPv6(text)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"strings"
 	"time"
 
@@ -143,9 +142,4 @@ func contextError(ctx context.Context, op string) error {
 		cause = endpoint.CauseTimedOut
 	}
 	return &endpoint.Error{Op: op, Cause: cause, Origin: endpoint.OriginLocal, Err: ctx.Err()}
-}
-
-func noTransport(op string, addr netip.AddrPort, why error, p policy) error {
-	return &endpoint.Error{Op: op, Addr: addr, Cause: endpoint.CauseNoDevice,
-		Err: fmt.Errorf("%w; soft-iwarp was not tried, since %s", why, p.restriction)}
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/anyrdma/anyrdma/endpoint"
 )
@@ -47,10 +46,10 @@ var known = []endpoint.Transport{endpoint.IB, endpoint.RoCE, endpoint.IWARP, end
 func ParseTransports(list string) ([]endpoint.Transport, error) {
 	var transports []endpoint.Transport
 	for item := range strings.SplitSeq(strings.ToLower(list), ",") {
-		item = strings.Join(strings.FieldsFunc(item, unicode.IsSpace), " ")
-		for name := range strings.FieldsSeq(spellings.Replace(item)) {
+		names := strings.Fields(spellings.Replace(strings.Join(strings.Fields(item), " ")))
+		for _, name := range names {
 			transport := endpoint.Transport(name)
-			if name == "soft" {
+			if name == "soft" && len(names) == 1 { // "soft roce" is no list of two.
 				transport = endpoint.SoftIWARP
 			}
 			if !slices.Contains(known, transport) {

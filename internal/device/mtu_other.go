@@ -1,0 +1,8 @@
+//go:build !linux || !cgo
+
+package device
+
+import "github.com/anyrdma/anyrdma/internal/cgo"
+
+// ActiveMTU is zero, since this build cannot open a device.
+func ActiveMTU(*cgo.Library, string, int) int { return 0 }

@@ -1,0 +1,47 @@
+package device
+
+import (
+	"io"
+	"net"
+	"net/netip"
+	"os"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// outgoingLink is "" for one of this machine's own addresses, or if the kernel does not tell.
+func outgoingLink(remote netip.Addr) string {
+	routes, err := netlink.RouteGet(remote.AsSlice())
+	if err != nil || len(routes) == 0 {
+		return ""
+	}
+	link, err := netlink.LinkByIndex(routes[0].LinkIndex)
+	if err != nil || link.Attrs().Flags&net.FlagLoopback != 0 {
+		return ""
+	}
+	return link.Attrs().Name
+}
+
+func vlanID(name string) int {
+	link, _ := netlink.LinkByName(name)
+	if vlan, ok := link.(*netlink.Vlan); ok {
+		return vlan.VlanId
+	}
+	return 0
+}
+
+// WatchLinks returns a stream whose Read returns when an interface or an
+// address has changed. What it reads, and any error before Close, means no more than that.
+func WatchLinks() (io.ReadCloser, error) {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR
+	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
+		unix.Close(fd)
+		return nil, os.NewSyscallError("bind", err)
+	}
+	return os.NewFile(uintptr(fd), "rtnetlink"), nil
+}

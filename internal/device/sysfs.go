@@ -1,0 +1,104 @@
+package device
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/Mellanox/rdmamap"
+)
+
+func (h Host) class(elem ...string) string {
+	return filepath.Join(h.Sysfs, "class", filepath.Join(elem...))
+}
+
+var rdmamapRoots sync.RWMutex
+
+// inSysfs runs an rdmamap call against h. rdmamap's roots are package variables
+// that the rest of the program may use, so they change only for a copied tree.
+func inSysfs[T any](h Host, call func() T) T {
+	if h.Sysfs == liveSysfs {
+		rdmamapRoots.RLock()
+		defer rdmamapRoots.RUnlock()
+		return call()
+	}
+	rdmamapRoots.Lock()
+	defer rdmamapRoots.Unlock()
+	for root, class := range map[*string]string{
+		&rdmamap.RdmaClassDir:  "infiniband",
+		&rdmamap.RdmaIbUcmDir:  "infiniband_cm",
+		&rdmamap.RdmaUmadDir:   "infiniband_mad",
+		&rdmamap.RdmaUverbsDir: "infiniband_verbs",
+	} {
+		defer func(saved string) { *root = saved }(*root)
+		*root = h.class(class)
+	}
+	return call()
+}
+
+// maxAttribute is the size of a page, which no sysfs attribute exceeds.
+const maxAttribute = 4096
+
+// readText returns an attribute without its padding, or "" if it cannot be read.
+func readText(elem ...string) string {
+	file, err := os.Open(filepath.Join(elem...))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, maxAttribute))
+	if err != nil {
+		return ""
+	}
+	return strings.TrimSpace(string(text))
+}
+
+// readInt reads a decimal or a 0x number.
+func readInt(fallback int, elem ...string) int {
+	value, err := strconv.ParseInt(readText(elem...), 0, 0)
+	if err != nil {
+		return fallback
+	}
+	return int(value)
+}
+
+// splitCode takes apart a value such as "4: ACTIVE".
+func splitCode(text string) (code int, name string) {
+	number, name, _ := strings.Cut(text, ":")
+	code, _ = strconv.Atoi(number)
+	return code, strings.TrimSpace(name)
+}
+
+func readNames(elem ...string) []string {
+	entries, _ := os.ReadDir(filepath.Join(elem...))
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i] = entry.Name()
+	}
+	return names
+}
+
+func linkName(elem ...string) string {
+	target, err := os.Readlink(filepath.Join(elem...))
+	if err != nil {
+		return ""
+	}
+	return filepath.Base(target)
+}
+
+func ueventValue(dir, key string) string {
+	for line := range strings.Lines(readText(dir, "uevent")) {
+		if value, ok := strings.CutPrefix(line, key+"="); ok {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+func exists(elem ...string) bool {
+	_, err := os.Stat(filepath.Join(elem...))
+	return err == nil
+}

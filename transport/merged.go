@@ -1,0 +1,181 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+)
+
+// settleTime is the pause before a listener follows a change of the interfaces,
+// and between its tries of a binding that failed. It lets a script add an
+// interface and then its siw device before a soft listener takes the port there.
+const settleTime = time.Second
+
+// mergedListener makes one listener of a plan's bindings.
+type mergedListener struct {
+	host     *host
+	policy   policy
+	plan     listenPlan
+	settings endpoint.BackendOptions
+	addr     netip.AddrPort
+
+	// life ends with Close, or with the failure of a binding that is not optional.
+	life     context.Context
+	end      context.CancelCauseFunc
+	requests chan endpoint.BackendRequest
+	changed  chan struct{}
+	workers  sync.WaitGroup
+
+	mu    sync.Mutex
+	parts map[binding]context.CancelFunc
+}
+
+func (l *mergedListener) start(ctx context.Context) error {
+	l.life, l.end = context.WithCancelCause(context.Background())
+	l.requests, l.changed = make(chan endpoint.BackendRequest), make(chan struct{}, 1)
+	l.parts = make(map[binding]context.CancelFunc)
+	bindings := l.plan.fixed
+	if l.plan.changing != nil {
+		changes, err := l.host.watch()
+		if err != nil {
+			l.Close()
+			return &endpoint.Error{Op: "listen", Addr: l.addr, Err: fmt.Errorf("watching the interfaces: %w", err)}
+		}
+		context.AfterFunc(l.life, func() { changes.Close() })
+		l.workers.Go(func() { l.relay(changes) })
+		bindings = slices.Concat(bindings, l.plan.changing())
+	}
+	for _, b := range bindings {
+		if err := l.bind(ctx, b); err != nil && (!b.optional || errors.Is(err, endpoint.CauseAddressInUse)) {
+			l.Close()
+			return err
+		}
+	}
+	if l.plan.changing != nil {
+		l.workers.Go(l.follow)
+	}
+	return nil
+}
+
+// bind starts b, unless it is running. The first binding settles the port.
+func (l *mergedListener) bind(ctx context.Context, b binding) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.parts[b] != nil {
+		return nil
+	}
+	var backend endpoint.Backend
+	if b.hardware {
+		backend = l.host.hardware(l.policy.allowed)
+	} else {
+		backend = l.host.soft(b.link)
+	}
+	part, err := backend.Listen(ctx, netip.AddrPortFrom(b.addr, l.addr.Port()), l.settings)
+	if err != nil {
+		l.notify()
+		return err
+	}
+	if l.addr.Port() == 0 {
+		l.addr = netip.AddrPortFrom(l.addr.Addr(), part.Addr().Port())
+	}
+	partLife, stop := context.WithCancel(l.life)
+	l.parts[b] = stop
+	l.workers.Go(func() {
+		defer stop()
+		err := l.forward(partLife, part)
+		part.Close()
+		if !b.optional && partLife.Err() == nil {
+			l.end(err)
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		delete(l.parts, b)
+		l.notify()
+	})
+	return nil
+}
+
+func (l *mergedListener) forward(ctx context.Context, part endpoint.BackendListener) error {
+	for {
+		request, err := part.Next(ctx)
+		if err != nil {
+			return err
+		}
+		select {
+		case l.requests <- request:
+		case <-ctx.Done():
+			request.Close()
+			return ctx.Err()
+		}
+	}
+}
+
+func (l *mergedListener) notify() {
+	select {
+	case l.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (l *mergedListener) relay(changes io.Reader) {
+	for message := make([]byte, 1); l.life.Err() == nil; l.notify() {
+		if _, err := changes.Read(message); errors.Is(err, os.ErrClosed) {
+			return
+		}
+	}
+}
+
+// follow keeps the bindings in step with the interfaces.
+func (l *mergedListener) follow() {
+	for {
+		select {
+		case <-l.changed:
+		case <-l.life.Done():
+			return
+		}
+		select {
+		case <-time.After(settleTime):
+		case <-l.life.Done():
+			return
+		}
+		wanted := l.plan.changing()
+		l.mu.Lock()
+		for b, stop := range l.parts {
+			if b.optional && !slices.Contains(wanted, b) {
+				stop()
+			}
+		}
+		l.mu.Unlock()
+		for _, b := range wanted {
+			_ = l.bind(l.life, b) // A failure schedules the next try.
+		}
+	}
+}
+
+func (l *mergedListener) Next(ctx context.Context) (endpoint.BackendRequest, error) {
+	select {
+	case request := <-l.requests:
+		return request, nil
+	case <-l.life.Done():
+		return nil, context.Cause(l.life)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (l *mergedListener) Addr() netip.AddrPort { return l.addr }
+
+func (l *mergedListener) Close() error {
+	l.end(fmt.Errorf("listener is closed: %w", net.ErrClosed))
+	l.workers.Wait()
+	return nil
+}
