@@ -31,9 +31,7 @@ var flaws = map[string]struct {
 		caps: func(caps *endpoint.Capabilities) { caps.ImmediateData = true },
 		ops: func(ops []endpoint.Op) {
 			for i := range ops {
-				if ops[i].Flags&endpoint.FlagImmediate != 0 {
-					ops[i].Kind, ops[i].Flags = endpoint.OpSend, 0
-				}
+				ops[i].Flags &^= endpoint.FlagImmediate
 			}
 		},
 	}, "the flags of a Send with immediate data"},

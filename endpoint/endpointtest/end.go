@@ -186,7 +186,7 @@ func (e *end) all(batch []endpoint.Completion, want ...endpoint.Status) []endpoi
 	e.c.Helper()
 	for _, done := range batch {
 		if !slices.Contains(want, done.Status) {
-			e.c.Fatalf("the %s's %v number %d has status %q, want one of %q (error: %v)",
+			e.c.Fatalf("the %s's %v number %d has status %q, want one of %v (error: %v)",
 				e.name, done.Kind, done.ID-firstID, done.Status, want, e.Err())
 		}
 	}

@@ -36,16 +36,17 @@ func immediateData(c *check) {
 		return
 	}
 	inbox := b.expect(3, 100)
-	a.do(send, write, sendOp(data))
-	got := b.received(3)
+	a.do(send, sendOp(data), write)
+	got := b.received(2)
 	equal(c, "the flags of a Send with immediate data", got[0].Flags, endpoint.FlagImmediate)
 	equal(c, "the Send's immediate data", got[0].Immediate, send.Immediate)
-	equal(c, "the flags of a Write with immediate data", got[1].Flags, endpoint.FlagImmediate|endpoint.FlagWritten)
-	equal(c, "the Write's immediate data", got[1].Immediate, write.Immediate)
-	equal(c, "the length written", got[1].Length, 100)
-	equal(c, "the flags of a plain Send", got[2].Flags, 0)
+	equal(c, "the flags of a plain Send", got[1].Flags, 0)
+	written := b.received(1)[0]
+	equal(c, "the flags of a Write with immediate data", written.Flags, endpoint.FlagImmediate|endpoint.FlagWritten)
+	equal(c, "the Write's immediate data", written.Immediate, write.Immediate)
+	equal(c, "the length written", written.Length, 100)
 	c.sameBytes("the message", inbox.Bytes[:100], data.Bytes)
-	c.sameBytes("the receive that the Write used up", inbox.Bytes[100:200], make([]byte, 100))
+	c.sameBytes("the receive that the Write used up", inbox.Bytes[200:], make([]byte, 100))
 	c.sameBytes("the written memory", target.Bytes, data.Bytes)
 }
 

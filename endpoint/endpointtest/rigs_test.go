@@ -38,6 +38,9 @@ func configFor(r rig.Rig) endpointtest.Config {
 			HoldLink: r.Faults.Hold, DropLink: r.Faults.Drop, Crash: r.Faults.Crash, RemoveDevice: r.Faults.RemoveDevice,
 		},
 	}
+	if r.NIC == nil {
+		cfg.Dials = 1000 // Each costs a TCP port for a minute.
+	}
 	if r.Faults.Resources != nil {
 		cfg.Faults.Resources = func() map[string]int64 {
 			counts := map[string]int64{}
