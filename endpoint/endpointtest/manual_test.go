@@ -1,0 +1,44 @@
+package endpointtest_test
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/anyrdma/anyrdma/internal/rig"
+	"github.com/anyrdma/anyrdma/transport"
+)
+
+func TestTheManualListsTheCapabilities(t *testing.T) { rig.Each(t, checkManual) }
+
+func checkManual(t *testing.T, r rig.Rig) {
+	page, err := os.ReadFile("../../docs/transports.md")
+	require.NoError(t, err)
+	rows := map[string][]string{}
+	for line := range strings.Lines(string(page)) {
+		cells := strings.Split(strings.Trim(line, "| \r\n"), " | ")
+		rows[strings.Trim(cells[0], "`")] = cells
+	}
+	target, err := transport.Resolve(t.Context(), netip.AddrPortFrom(r.Addr, 1).String(), &transport.Options{Backend: r.Backend})
+	require.NoError(t, err)
+	defer target.Close()
+	column := slices.Index(rows["Capability"], target.Route().Transport.String())
+	require.Positive(t, column)
+
+	spelled := strings.NewReplacer("true", "yes", "false", "no")
+	for field, value := range reflect.ValueOf(target.Route().Capabilities).Fields() {
+		require.Contains(t, rows, field.Name)
+		cell := rows[field.Name][column]
+		if _, err := strconv.Atoi(cell); err == nil || cell == "yes" || cell == "no" {
+			assert.Equal(t, spelled.Replace(fmt.Sprint(value)), cell, field.Name)
+		}
+	}
+}
