@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/buildbarn/go-xdr/pkg/protocols/nfsv3"
 )
@@ -173,7 +174,7 @@ func (c *call) rename() error {
 	if err != nil {
 		return err
 	}
-	if err := c.root.Rename(f.path, path); err != nil {
+	if err := c.replace(f, path); err != nil {
 		return err
 	}
 	// Between two links to one file, a rename does nothing.
@@ -182,4 +183,23 @@ func (c *call) rename() error {
 	}
 	c.results.put(c.changed(fromDir), c.changed(toDir))
 	return errors.Join(c.persist(fromDir), c.persist(toDir))
+}
+
+// replace is rename(2). Unlike package os, that lets a directory take the place of an empty one.
+func (e *export) replace(f file, path string) error {
+	old, err := e.root.Lstat(path)
+	switch {
+	case f.path == path:
+		return nil
+	case strings.HasPrefix(path, f.path+string(filepath.Separator)):
+		return errInvalid
+	case err != nil || !old.IsDir() || f.node.is(old):
+	case !f.info.IsDir():
+		return errIsDir
+	default:
+		if err := e.root.Remove(path); err != nil {
+			return err
+		}
+	}
+	return e.root.Rename(f.path, path)
 }

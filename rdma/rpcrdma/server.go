@@ -58,10 +58,17 @@ func Serve(ctx context.Context, listener *endpoint.Listener, config *ServerConfi
 	if err = errors.Join(err, checkPrograms(programs)); err != nil {
 		return err
 	}
-	s := &server{
+	return newServer(cfg, programs).serve(ctx, listener)
+}
+
+func newServer(cfg ServerConfig, programs []Program) *server {
+	return &server{
 		cfg: cfg, programs: programs, sessions: make(map[*session]struct{}),
 		buffered: newBudget(cfg.MaxBuffered), pinned: newBudget(cfg.MaxPinned),
 	}
+}
+
+func (s *server) serve(ctx context.Context, listener *endpoint.Listener) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)

@@ -15,6 +15,9 @@ import (
 // credit of a call whose process was killed, without waiting for the reply.
 const spareReceives = 4
 
+// acceptTime bounds the last step of a handshake.
+const acceptTime = 30 * time.Second
+
 // session is the server's side of one connection. A call keeps the slot that it
 // arrived in until its reply is posted, so the slots bound the calls in
 // progress: a client that ignores its credits finds no receive.
@@ -50,7 +53,7 @@ func newSession(ctx context.Context, s *server, request *endpoint.Request) (*ses
 func (s *session) run() error {
 	defer s.link.free()
 	cfg := &s.server.cfg
-	ctx, cancel := context.WithTimeout(s.link.ctx, cfg.Timeout)
+	ctx, cancel := context.WithTimeout(s.link.ctx, acceptTime)
 	defer cancel()
 	err := s.link.endpoint.Accept(ctx, endpoint.Params{
 		PrivateData:  privateData(cfg.InlineSize),

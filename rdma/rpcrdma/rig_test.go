@@ -1,0 +1,36 @@
+package rpcrdma
+
+import (
+	"testing"
+
+	"github.com/anyrdma/anyrdma/internal/rig"
+)
+
+var rigTests = map[string]func(*testing.T, rig.Rig){
+	"EveryShapeOfMessage":      testEveryShapeOfMessage,
+	"Refusals":                 testRefusals,
+	"ManyCallsInFlight":        testManyCallsInFlight,
+	"CloseFailsCalls":          testCloseFailsCalls,
+	"CancelWithoutChunks":      testCancelWithoutChunks,
+	"CancelAnsweredInTime":     testCancelAnsweredInTime,
+	"CancelEndsConnection":     testCancelEndsConnection,
+	"CancelOnDelayedLink":      testCancelOnDelayedLink,
+	"ChunksCloseWithTheirCall": testChunksCloseWithTheirCall,
+	"ClientKeepsToItsCredits":  testClientKeepsToItsCredits,
+	"MalformedReplies":         testMalformedReplies,
+	"MalformedCalls":           testMalformedCalls,
+	"SegmentedChunks":          testSegmentedChunks,
+	"ClientAllowsNoReads":      testClientAllowsNoReads,
+	"ClientIgnoresCredits":     testClientIgnoresCredits,
+	"BufferedMemoryIsShared":   testBufferedMemoryIsShared,
+	"ConnectionLimit":          testConnectionLimit,
+	"ClientHoldsUpTransfer":    testClientHoldsUpTransfer,
+}
+
+func runOnRigs(t *testing.T) {
+	for name, test := range rigTests {
+		t.Run(name, func(t *testing.T) { rig.Each(t, test) })
+	}
+}
+
+func TestRigs(t *testing.T) { runOnRigs(t) }
