@@ -95,6 +95,9 @@ func (w *WC) Immediate() (uint32, bool) {
 }
 
 // Invalidated returns the key that the message invalidated, if it did.
-func (w *WC) Invalidated() (uint32, bool) {
-	return binary.NativeEndian.Uint32(w.c.anon0[:]), w.c.wc_flags&C.IBV_WC_WITH_INV != 0
+// kernelFlags also accepts the kernel's value of that flag, which rxe leaves as it is.
+func (w *WC) Invalidated(kernelFlags bool) (uint32, bool) {
+	const inKernel = 4 // IB_WC_WITH_INVALIDATE
+	flags := w.c.wc_flags
+	return binary.NativeEndian.Uint32(w.c.anon0[:]), flags&C.IBV_WC_WITH_INV != 0 || kernelFlags && flags&inKernel != 0
 }

@@ -133,4 +133,24 @@ func testRebinding(t *testing.T, r rig.Rig) {
 	b.send(t, endpoint.Op{ID: 4, Kind: endpoint.OpRead, Local: b.memory.Segment(0, 6), Remote: window.Handle()})
 	b.expect(t, endpoint.StatusOK, 4)
 	require.Equal(t, "second", string(b.memory.Bytes()[:6]))
+
+	// The end of the connection unbinds the window, which then serves the next.
+	require.NoError(t, a.Close())
+	l := listen(t, r.Backend, r.Addr)
+	next := *a
+	next.Endpoint, err = resolve(t, r.Backend, l.Addr()).NewEndpoint(a.Config())
+	require.NoError(t, err)
+	defer next.Close()
+	b = join(t, &next, l, endpoint.Config{}, endpoint.Params{})
+	greet(t, &next, b)
+	for range 4 {
+		next.send(t, first)
+		next.expect(t, endpoint.StatusOK, 1)
+		b.send(t, endpoint.Op{ID: 5, Kind: endpoint.OpRead, Local: b.memory.Segment(0, 5), Remote: window.Handle()})
+		b.expect(t, endpoint.StatusOK, 5)
+		next.send(t, endpoint.Op{ID: 2, Kind: endpoint.OpInvalidate, Window: window})
+		next.expect(t, endpoint.StatusOK, 2)
+	}
+	require.Equal(t, "first", string(b.memory.Bytes()[:5]))
+	require.LessOrEqual(t, r.Faults.Resources().Regions, 6, "four of the test's, and two under the window")
 }

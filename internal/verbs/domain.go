@@ -13,6 +13,9 @@ type domain struct {
 	counted
 	adapter *adapter
 	pd      cgo.PD
+
+	mu      sync.Mutex
+	windows map[*window]struct{}
 }
 
 func (a *adapter) NewDomain() (endpoint.BackendDomain, error) {
@@ -25,7 +28,7 @@ func (a *adapter) NewDomain() (endpoint.BackendDomain, error) {
 		a.release()
 		return nil, creationError(op, err)
 	}
-	d := &domain{adapter: a, pd: pd}
+	d := &domain{adapter: a, pd: pd, windows: map[*window]struct{}{}}
 	d.free = func() error {
 		defer a.release()
 		return pd.Destroy()
@@ -121,36 +124,4 @@ func (s *regionSet) size() (bytes int64) {
 		bytes += int64(r.handle.Length)
 	}
 	return bytes
-}
-
-// window is a memory window of type 2.
-type window struct {
-	mu     sync.Mutex
-	mw     cgo.MW
-	closed bool
-	handle endpoint.RemoteHandle
-}
-
-func (d *domain) NewWindow() (endpoint.BackendMemory, error) {
-	mw, err := d.pd.NewMW()
-	if err != nil {
-		return nil, creationError("create a window", err)
-	}
-	return &window{mw: mw, handle: endpoint.RemoteHandle{Key: mw.Key()}}, nil
-}
-
-func (w *window) Handle() endpoint.RemoteHandle {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.handle
-}
-
-// nextKey changes the low byte, which is the part of a key that its owner chooses.
-func nextKey(key uint32) uint32 { return key&^0xff | (key+1)&0xff }
-
-func (w *window) Close() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.closed = true
-	return destroyed(w.mw.Destroy())
 }

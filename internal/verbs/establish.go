@@ -5,7 +5,9 @@ package verbs
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math/bits"
+	"syscall"
 	"time"
 
 	"github.com/anyrdma/anyrdma/endpoint"
@@ -85,9 +87,15 @@ func (c *conn) handshake(terms cgo.Terms, ackTimeout time.Duration) {
 	default:
 		err = c.id.Connect(terms)
 	}
-	if err != nil {
-		c.concludeHandshake(fromCall, explain(err))
+	if err == nil {
+		return
 	}
+	cause := explain(err)
+	if c.offer != nil && errors.Is(err, syscall.EINVAL) {
+		// The terms were checked, so it is the request that is no longer valid.
+		cause.Cause, cause.Origin = endpoint.CauseConnectionLost, remote
+	}
+	c.concludeHandshake(fromCall, cause)
 }
 
 // concludeHandshake is suspect for news that also ends a handshake in progress.

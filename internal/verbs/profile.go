@@ -52,6 +52,11 @@ type Quirks struct {
 	// NoLastReceiveEvent means that the device does not announce when a queue
 	// pair has let go of its shared receive queue.
 	NoLastReceiveEvent bool
+	// UnboundedWindows means that the device checks an access through a window
+	// against the bounds of its region only. Each bind then gets a region that fits.
+	UnboundedWindows bool
+	// KernelFlags means that the flags of a completion have the kernel's values.
+	KernelFlags bool
 	// MaxInline is the device's limit, if it is known: no verb reports it.
 	MaxInline int
 	// MaxRetries is the highest retry count that ever gives up, if that is not 7.

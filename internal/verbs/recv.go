@@ -42,14 +42,14 @@ func (r *recvQueue) post(recvs []endpoint.Recv) {
 }
 
 // describeReceive copies what a successful receive brought.
-func describeReceive(c *endpoint.Completion, wc *cgo.WC) {
+func describeReceive(c *endpoint.Completion, wc *cgo.WC, quirks *Quirks) {
 	c.Length = wc.Length()
 	if data, ok := wc.Immediate(); ok {
 		c.Flags, c.Immediate = endpoint.FlagImmediate, data
 		if wc.Written() {
 			c.Flags |= endpoint.FlagWritten
 		}
-	} else if key, ok := wc.Invalidated(); ok {
+	} else if key, ok := wc.Invalidated(quirks.KernelFlags); ok {
 		c.Flags, c.InvalidateKey = endpoint.FlagInvalidate, key
 	}
 }

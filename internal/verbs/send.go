@@ -3,8 +3,6 @@
 package verbs
 
 import (
-	"fmt"
-
 	"github.com/anyrdma/anyrdma/endpoint"
 	"github.com/anyrdma/anyrdma/internal/cgo"
 )
@@ -26,8 +24,6 @@ type sendQueue struct {
 	fenceAt uint32
 }
 
-var errWindowClosed = fmt.Errorf("%w: Op.Window is closed", endpoint.ErrInvalid)
-
 func (c *conn) PostSend(ops []endpoint.Op) (int, error) {
 	s := &c.send
 	s.mu.Lock()
@@ -35,8 +31,8 @@ func (c *conn) PostSend(ops []endpoint.Op) (int, error) {
 	n, err := s.admit(len(ops))
 	for taken := 0; taken < n; {
 		if ops[taken].Kind == endpoint.OpBind {
-			if !s.bind(&ops[taken]) {
-				return taken, errWindowClosed
+			if err := s.bind(&ops[taken]); err != nil {
+				return taken, err
 			}
 			taken++
 		} else {
@@ -138,23 +134,4 @@ func (s *sendQueue) flags(op *endpoint.Op, position uint32) (flags int) {
 		flags |= cgo.SendSolicited
 	}
 	return flags
-}
-
-// bind posts a bind by itself, because the provider reads the window's old key
-// during the post and the next request may need the new one.
-func (s *sendQueue) bind(op *endpoint.Op) bool {
-	w := as[*window](op.Window.Backend())
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.closed {
-		return false
-	}
-	position, request, memory := s.tail.Load(), &s.batch.Requests[0], op.Local.Bytes
-	w.handle = endpoint.RemoteHandle{Addr: cgo.Address(memory), Length: uint64(len(memory)), Key: nextKey(w.handle.Key)}
-	request.Set(s.tag|uint64(position), cgo.OpBind, s.flags(op, position)|cgo.SendSignaled, 0)
-	request.SetBind(w.mw, w.handle.Key, regionOf(&op.Local).MR, memory, remoteRights(op.Access))
-	s.at(position).start(op.ID, s.conn.endpoint, op.Kind, 0, signalled)
-	s.submit(position+1, 1)
-	w.mw.SetKey(w.handle.Key)
-	return true
 }

@@ -117,7 +117,7 @@ func (s *sharedRecv) absorb(wc *cgo.WC) {
 		completion.Status = endpoint.StatusFlushed
 	case wc.Status() == cgo.StatusSuccess:
 		completion.Endpoint = c.endpoint
-		describeReceive(&completion, wc)
+		describeReceive(&completion, wc, s.quirks)
 	default:
 		completion.Endpoint = c.endpoint
 		c.onFailure(&completion, wc)

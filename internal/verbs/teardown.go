@@ -192,6 +192,7 @@ func (c *conn) destroyQP(connected bool) {
 	if c.call != nil {
 		<-c.call
 	}
+	c.domain.unbindWindows(&c.send)
 	if !connected && !c.adapter.quirks.SlowHandshake {
 		// librdmacm modifies the queue pair while it fetches the peer's reply.
 		c.id.hub.events.mu.Lock()

@@ -73,7 +73,7 @@ func (w *workQueue) absorb(wc *cgo.WC) {
 	if wc.Status() == cgo.StatusSuccess {
 		record.progress = finished
 		if record.Kind == endpoint.OpRecv {
-			describeReceive(&record.Completion, wc)
+			describeReceive(&record.Completion, wc, &w.conn.adapter.quirks)
 		}
 	} else {
 		record.progress = failed

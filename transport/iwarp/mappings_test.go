@@ -119,7 +119,8 @@ func mappings() string {
 	p.causes("Failed handshakes on InfiniBand and RoCE", `The status of "RDMA_CM_EVENT_UNREACHABLE" and "RDMA_CM_EVENT_CONNECT_ERROR".`, onIB.Failures)
 	p.causes("Rejects on iWARP", `The status of "RDMA_CM_EVENT_REJECTED". siw reports a peer that closes during the handshake the same way.`, onIWARP.Rejects)
 	p.causes("Failed handshakes on iWARP", `The status of "RDMA_CM_EVENT_UNREACHABLE" and "RDMA_CM_EVENT_CONNECT_ERROR".`, onIWARP.Failures)
-	p.causes("Failed calls", `On siw, "rdma_connect" itself fails with "ECONNREFUSED" when nothing listens.`, verbs.Errnos)
+	p.causes("Failed calls", `On siw, "rdma_connect" itself fails with "ECONNREFUSED" when nothing listens. "EINVAL" from "rdma_accept"
+means that the peer has withdrawn its request, and has the cause connection lost.`, verbs.Errnos)
 	p.terminateCodes()
 	return p.String()
 }

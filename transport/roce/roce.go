@@ -27,7 +27,7 @@ func New() endpoint.Backend {
 
 func quirks(device cgo.DeviceInfo) verbs.Quirks {
 	if device.Vendor == rxeVendor {
-		return verbs.Quirks{MaxInline: 512, MaxRetries: 6, NoLastReceiveEvent: true}
+		return verbs.Quirks{MaxInline: 512, MaxRetries: 6, NoLastReceiveEvent: true, UnboundedWindows: true, KernelFlags: true}
 	}
 	return verbs.Quirks{}
 }
