@@ -10,11 +10,15 @@ import (
 	"github.com/anyrdma/anyrdma/transport"
 )
 
-// must keeps the examples short.
-func must[T any](value T, err error) T {
+// check and must keep the examples short.
+func check(err error) {
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
 	return value
 }
 
@@ -39,9 +43,7 @@ func Example() {
 
 	// The receives come first, since the client may send as soon as it is accepted.
 	must(server.PostRecv([]endpoint.Recv{{ID: 1, Local: inbox.Segment(0, 32)}, {ID: 2, Local: inbox.Segment(32, 64)}}))
-	if err := server.Accept(ctx, endpoint.Params{}); err != nil {
-		log.Fatal(err)
-	}
+	check(server.Accept(ctx, endpoint.Params{}))
 	var done [1]endpoint.Completion
 	must(queue.Wait(ctx, done[:]))
 	fmt.Printf("receive %d: %v, %q\n", done[0].ID, done[0].Status, inbox.Bytes()[:done[0].Length])
@@ -64,14 +66,10 @@ func sendGreeting(ctx context.Context, address string) {
 	client := must(target.NewEndpoint(endpoint.Config{Domain: domain, Queue: queue}))
 	defer client.Close()
 
-	if err := client.Connect(ctx, endpoint.Params{}); err != nil {
-		log.Fatal(err)
-	}
+	check(client.Connect(ctx, endpoint.Params{}))
 	must(client.PostSend([]endpoint.Op{{Kind: endpoint.OpSend, Local: greeting.Segment(0, 5)}}))
 	// Disconnect lets the Send finish.
-	if err := client.Disconnect(ctx); err != nil {
-		log.Fatal(err)
-	}
+	check(client.Disconnect(ctx))
 }
 
 // A request can be turned down before any resources are spent on it.
@@ -83,7 +81,7 @@ func ExampleRequest_Reject() {
 		request := must(listener.Next(ctx))
 		defer request.Close()
 		if offer := request.Offer().PrivateData; len(offer) == 0 || offer[0] != 2 {
-			_ = request.Reject([]byte{2})
+			check(request.Reject([]byte{2}))
 		}
 	}()
 

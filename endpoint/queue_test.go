@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -96,7 +97,7 @@ func TestTheDataPathDoesNotAllocate(t *testing.T) {
 	recvs, out, ctx := []endpoint.Recv{{Local: local}}, make([]endpoint.Completion, 4), t.Context()
 	f.stubQueue().onPark = new(endpoint.Completion)
 	f.room = len(ops)
-	tooMany := append(ops[:len(ops):len(ops)], ops...)
+	tooMany := slices.Repeat(ops, 2)
 	for name, test := range map[string]struct {
 		call func() (int, error)
 		want int

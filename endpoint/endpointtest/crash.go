@@ -23,9 +23,9 @@ func (c *check) outlive(e *end, remote endpoint.RemoteHandle, kill func()) {
 	e.expect(e.Config().RecvDepth, 8)
 	c.flood(e, remote, kill)
 	// The kernel may free a dead process's memory before its connections.
-	cause := e.ended(append([]error{endpoint.CauseAccessViolation}, peerGone...)...)
+	first := e.cause(append([]error{endpoint.CauseAccessViolation}, peerGone...)...)
 	c.ok(e.Close(), "close")
-	equal(c, "the cause after Close", e.ended().Cause, cause.Cause)
+	equal(c, "the cause after Close", e.cause().Cause, first.Cause)
 }
 
 func peerCrashes(c *check) {

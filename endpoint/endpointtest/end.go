@@ -214,7 +214,7 @@ func (e *end) flushed() {
 
 // ended waits for the end, and requires one of the causes if any are given. It
 // polls meanwhile, since a device may report a fault only in a completion.
-func (e *end) ended(causes ...error) *endpoint.Error {
+func (e *end) ended(causes ...error) {
 	e.c.Helper()
 	ctx, cancel := context.WithCancel(e.c.ctx)
 	defer cancel()
@@ -232,6 +232,12 @@ func (e *end) ended(causes ...error) *endpoint.Error {
 	if len(causes) > 0 {
 		e.c.is(e.Err(), "the end of the "+e.name, causes...)
 	}
+}
+
+// cause is ended, for a check that looks closer.
+func (e *end) cause(causes ...error) *endpoint.Error {
+	e.c.Helper()
+	e.ended(causes...)
 	return e.c.typed(e.Err(), "the end of the "+e.name)
 }
 
@@ -252,10 +258,9 @@ func (e *end) states() (states []endpoint.State) {
 }
 
 // refuses requires op to be turned down before it is posted.
-func (e *end) refuses(op endpoint.Op, want error) error {
+func (e *end) refuses(op endpoint.Op, want error) {
 	e.c.Helper()
 	n, err := e.tryPost(op)
 	e.c.is(err, "post a "+op.Kind.String(), want)
 	equal(e.c, "the number of refused operations taken", n, 0)
-	return err
 }

@@ -92,7 +92,7 @@ func acceptAfterCancel(c *check) {
 	if err := b.Accept(c.ctx, endpoint.Params{}); err != nil {
 		c.require(c.ctx.Err() == nil, "Accept waited for a dialer that had left: %v", err)
 	}
-	c.require(b.ended().Cause != endpoint.CauseUnknown, "the acceptor's end has no cause: %v", b.Err())
+	c.require(b.cause().Cause != endpoint.CauseUnknown, "the acceptor's end has no cause: %v", b.Err())
 	b.flushed()
 }
 
@@ -214,7 +214,7 @@ func deviceRemoved(c *check) {
 		c.flood(a, floodTarget(b), func() { restore = c.cfg.Faults.RemoveDevice() })
 		// The ends are told one by one, so the second may first see the other leave.
 		causes := append([]error{endpoint.CauseDeviceRemoved}, peerGone...)
-		c.is(errors.Join(a.ended(causes...), b.ended(causes...)), "the two ends", endpoint.CauseDeviceRemoved)
+		c.is(errors.Join(a.cause(causes...), b.cause(causes...)), "the two ends", endpoint.CauseDeviceRemoved)
 		b.flushed()
 		c.is(waiting(), "wait on a listener whose device goes", endpoint.CauseDeviceRemoved)
 	})

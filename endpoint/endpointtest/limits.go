@@ -22,12 +22,12 @@ func limits(c *check) {
 }
 
 // overLimit requires an error that names the value and the limit.
-func (c *check) overLimit(err error, value, limit int) *endpoint.LimitError {
+func (c *check) overLimit(err error, value, limit int) (field string) {
 	c.Helper()
 	over, ok := errors.AsType[*endpoint.LimitError](err)
 	c.require(ok && over.Field != "" && over.Value == int64(value) && over.Limit <= int64(limit),
 		"got error %v, want one saying that %d is over the limit of %d", err, value, limit)
-	return over
+	return over.Field
 }
 
 // An explicit size either works or is refused by name. A refusal leaves the Target usable.
@@ -57,7 +57,7 @@ func explicitSizes(c *check) {
 		a, err := n.tryEnd("dialer", target, cfg)
 		// Only the inline size may turn out lower than the capabilities say.
 		if s.value > s.limit || err != nil && cfg.MaxInline > 0 {
-			field := c.overLimit(err, s.value, s.limit).Field
+			field := c.overLimit(err, s.value, s.limit)
 			c.require(strings.Contains(field, s.field), "the error names %s, not %s", field, s.field)
 			a = n.newEnd("dialer", target, endpoint.Config{})
 		} else {
@@ -144,8 +144,9 @@ func tooLong(c *check, length int64) {
 	first, more := repeated(a.node.blank(int(size), endpoint.AccessSource), length)
 	for _, kind := range []endpoint.OpKind{endpoint.OpSend, endpoint.OpWrite} {
 		op := endpoint.Op{Kind: kind, Local: first, More: more, Remote: endpoint.RemoteHandle{Length: uint64(length)}}
-		over, ok := errors.AsType[*endpoint.LimitError](a.refuses(op, endpoint.ErrInvalid))
-		c.require(ok && over.Value == length, "the refusal does not name the length %d: %v", length, over)
+		n, err := a.tryPost(op)
+		over, ok := errors.AsType[*endpoint.LimitError](err)
+		c.require(n == 0 && ok && over.Value == length, "posting %d bytes gave %d, %v; want a refusal that names the length", length, n, err)
 	}
 	c.alive(a, b)
 }

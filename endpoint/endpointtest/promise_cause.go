@@ -31,8 +31,8 @@ func (c *check) disconnects(leaver, other *end) {
 	leaver.expect(3, 8)
 	other.expect(3, 8)
 	c.ok(leaver.Disconnect(c.ctx), "disconnect")
-	equal(c, "the leaver's origin", leaver.ended(endpoint.CauseDisconnected).Origin, endpoint.OriginLocal)
-	equal(c, "the other side's origin", other.ended(endpoint.CauseDisconnected).Origin, endpoint.OriginRemote)
+	equal(c, "the leaver's origin", leaver.cause(endpoint.CauseDisconnected).Origin, endpoint.OriginLocal)
+	equal(c, "the other side's origin", other.cause(endpoint.CauseDisconnected).Origin, endpoint.OriginRemote)
 	leaver.flushed()
 	other.flushed()
 	c.ok(other.Disconnect(c.ctx), "disconnect after the peer")
@@ -51,18 +51,18 @@ func abortIsNotAFault(c *check) {
 	a, b := c.pair()
 	c.alive(a, b)
 	a.Abort()
-	equal(c, "the origin of an abort", a.ended(endpoint.CauseAborted).Origin, endpoint.OriginLocal)
-	equal(c, "the peer's origin", b.ended(peerGone...).Origin, endpoint.OriginRemote, endpoint.OriginUnknown)
+	equal(c, "the origin of an abort", a.cause(endpoint.CauseAborted).Origin, endpoint.OriginLocal)
+	equal(c, "the peer's origin", b.cause(peerGone...).Origin, endpoint.OriginRemote, endpoint.OriginUnknown)
 }
 
 func firstCauseStays(c *check) {
 	a, b := c.pair()
 	a.post(sendOp(a.node.source(8, 1)))
 	for _, e := range []*end{a, b} {
-		first := *e.ended()
+		first := *e.cause()
 		e.Abort()
 		c.ok(e.Close(), "close")
-		last := e.ended()
+		last := e.cause()
 		c.require(last.Cause == first.Cause && last.Origin == first.Origin && last.Native == first.Native,
 			"the %s's end changed from %q to %q", e.name, &first, last)
 	}
@@ -79,7 +79,7 @@ func deadLink(c *check) {
 	a.post(message, message)
 	a.all(a.take(&a.sends, 1), endpoint.StatusTimedOut)
 	a.all(a.take(&a.sends, 1), endpoint.StatusFlushed)
-	cause := a.ended(endpoint.CauseConnectionLost, endpoint.CauseTimedOut)
+	cause := a.cause(endpoint.CauseConnectionLost, endpoint.CauseTimedOut)
 	c.require(cause.Retryable(), "a dead link is not retryable: %v", cause)
 }
 
@@ -111,7 +111,7 @@ func faultIsNeutral(c *check) {
 		status := completion.Status
 		c.require(status != endpoint.StatusUnknown && !strings.Contains(status.String(), "("), "no neutral status in %+v", completion)
 	}
-	fault := b.ended()
+	fault := b.cause()
 	c.native(fault)
 	c.is(done[0].Err(), "the failed receive's error", fault)
 	c.is(fault, "the end of a connection", net.ErrClosed)

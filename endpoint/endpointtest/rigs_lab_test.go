@@ -18,3 +18,12 @@ func TestLabRigs(t *testing.T) {
 		endpointtest.Run(t, cfg)
 	})
 }
+
+// Here the two ends are two devices, with a link between them that can be cut.
+func TestLabAcrossAWire(t *testing.T) {
+	cfg := configFor(rig.New(t, "rxe").Wired(t))
+	cfg.Dials, cfg.Subprocess = 30, false
+	endpointtest.Run(t, cfg)
+}
+
+func TestLabManual(t *testing.T) { rig.Each(t, checkManual) }
