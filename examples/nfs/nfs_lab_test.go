@@ -74,7 +74,7 @@ chmod 640 moved/name; truncate -s 2 moved/name; touch -d @1000000000 moved/name
 dd if=../files/4095 of=direct oflag=direct,sync bs=4095 status=none; cmp ../files/4095 ../export/direct
 echo 3 >/proc/sys/vm/drop_caches; [ "$(readlink long)" = $long ]
 [ "$(ls -l moved | wc -l)" = 4 ]
-[ "$(df --output=size . | tail -1)" = "$(df --output=size ../export | tail -1)" ]
+[ "$(df -BM --output=size . | tail -1)" = "$(df -BM --output=size ../export | tail -1)" ]
 if rmdir moved 2>../error; then exit 1; fi; grep -q 'not empty' ../error
 rm moved/name; [ "$(cat hard)" = he ]
 rm -r moved hard long readonly exclusive direct out

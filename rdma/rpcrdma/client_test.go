@@ -67,8 +67,10 @@ func testCancelEndsConnection(t *testing.T, r rig.Rig) {
 
 // The server's Write and Read are on the wire when the call is cancelled.
 func testCancelOnDelayedLink(t *testing.T, r rig.Rig) {
-	if r.Faults.Hold == nil {
-		t.Skip("this rig cannot delay its link")
+	r = r.Wired(t)
+	hold := r.Faults.Hold
+	if hold == nil {
+		hold = r.Faults.Drop // What is dropped is sent again.
 	}
 	const size = 256 << 10
 	client, server := scriptedServer(t, r, ClientConfig{CancelGrace: time.Millisecond})
@@ -78,7 +80,7 @@ func testCancelOnDelayedLink(t *testing.T, r rig.Rig) {
 	result := start(ctx, client, testCall(items(source), sink))
 	h, _ := server.recv()
 
-	release := r.Faults.Hold()
+	release := hold()
 	defer release()
 	fetched := server.register(make([]byte, size), endpoint.AccessReadSink)
 	server.link.slots[0].post(
