@@ -1,0 +1,82 @@
+package rdma_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/rig"
+	"github.com/anyrdma/anyrdma/rdma"
+)
+
+func testCancelledSend(t *testing.T, r rig.Rig) {
+	client, server := pair(t, r, rdma.Config{})
+	lent, _ := register(t, client, 64<<10, rdma.AccessRemoteRead)
+	for i, msg := range [][]byte{lent, lent, message(0, overflow), lent} {
+		require.ErrorIs(t, client.Send(within(t, brief), msg), context.DeadlineExceeded)
+		if i > 0 {
+			pass(t, client, server, message(i, 10))
+		}
+	}
+	copy(lent, noise)
+	pass(t, client, server, lent)
+
+	require.ErrorIs(t, client.Send(within(t, brief), message(0, overflow)), context.DeadlineExceeded)
+	require.NoError(t, client.Close(), "a cancelled message need not be delivered")
+	_, err := server.Recv(within(t, patient), nil)
+	assert.Equal(t, io.EOF, err)
+}
+
+func testCancelledRecv(t *testing.T, r rig.Rig) {
+	client, server := pair(t, r, rdma.Config{})
+	size := scaled(overflow, 1<<20)
+	lent, _ := register(t, client, size, rdma.AccessRemoteRead)
+	sink, _ := register(t, server, size, rdma.AccessSink)
+	copy(lent, message(1, size))
+	for _, msg := range [][]byte{message(0, size), lent} {
+		for _, buf := range [][]byte{make([]byte, size), sink, nil} {
+			sent := start(func() error { return client.Send(t.Context(), msg) })
+			got, err := []byte(nil), context.DeadlineExceeded
+			for wait := 20 * time.Microsecond; errors.Is(err, context.DeadlineExceeded) && wait < patient; wait *= 2 {
+				clear(buf)
+				got, err = server.Recv(within(t, wait), buf)
+			}
+			requireReceived(t, msg, got, err)
+			require.NoError(t, sent())
+		}
+	}
+}
+
+func testCancelledRead(t *testing.T, r rig.Rig) {
+	need(t, r.Faults.Hold != nil)
+	for _, grace := range []time.Duration{brief, patient} {
+		client, server := pair(t, r, rdma.Config{CancelGrace: grace})
+		source, region := register(t, server, overflow, rdma.AccessRemoteRead)
+		copy(source, noise)
+		sink, _ := register(t, client, overflow, rdma.AccessSink)
+		release := r.Faults.Hold()
+		ctx := within(t, 5*brief)
+		if grace == patient {
+			context.AfterFunc(ctx, release)
+		}
+		require.ErrorIs(t, client.Read(ctx, sink, region.Handle()), context.DeadlineExceeded)
+		pattern := bytes.Repeat([]byte{0xa5}, len(sink))
+		copy(sink, pattern)
+		release()
+		if grace == patient {
+			pass(t, server, client, message(0, 10))
+		} else {
+			require.ErrorIs(t, client.Send(t.Context(), nil), endpoint.CauseTimedOut)
+			_, err := drain(within(t, patient), server)
+			requireBroken(t, err)
+		}
+		requireSame(t, pattern, sink)
+	}
+}

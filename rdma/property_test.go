@@ -1,0 +1,103 @@
+package rdma_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/anyrdma/anyrdma/internal/rig"
+	"github.com/anyrdma/anyrdma/rdma"
+)
+
+const maxRandomSize = 1 << 20
+
+// testRandomUse checks random sends, cancellations and endings against a model:
+// the peer receives exactly the messages for which Send returned nil, and then
+// io.EOF; after an Abort, at least those that were flushed, and then an error.
+func testRandomUse(t *testing.T, r rig.Rig) {
+	for seed := range uint64(scaled(12, 3)) {
+		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			client, server := pair(t, r, rdma.Config{RecvDepth: random.IntN(4)})
+			lent, _ := register(t, client, maxRandomSize, rdma.AccessRemoteRead)
+			sink, _ := register(t, server, maxRandomSize, rdma.AccessSink)
+			var got [][]byte
+			received := start(func() (err error) {
+				got, err = receiveRandomly(t, rand.New(rand.NewPCG(seed, 1)), server, sink)
+				return err
+			})
+			want, flushed := sendRandomly(t, random, client, lent)
+			switch seed % 3 {
+			case 0:
+				client.Abort()
+				requireBroken(t, received())
+				require.GreaterOrEqual(t, len(got), flushed)
+				want = want[:min(len(want), len(got))]
+			case 1:
+				require.NoError(t, client.CloseWrite())
+				require.Equal(t, io.EOF, received())
+			default:
+				require.NoError(t, client.Close())
+				require.Equal(t, io.EOF, received())
+			}
+			require.Equal(t, len(want), len(got))
+			for i := range want {
+				requireSame(t, want[i], got[i])
+			}
+		})
+	}
+}
+
+// randomContext ends very soon, or practically never.
+func randomContext(t *testing.T, random *rand.Rand) (ctx context.Context, short bool) {
+	if random.IntN(2) == 0 {
+		return within(t, time.Duration(random.IntN(scaled(300, 5000)))*time.Microsecond), true
+	}
+	return within(t, patient), false
+}
+
+func sendRandomly(t *testing.T, random *rand.Rand, c *rdma.Conn, lent []byte) (accepted [][]byte, flushed int) {
+	for i := range scaled(40, 20) {
+		want := message(i, random.IntN(maxRandomSize>>max(0, random.IntN(24)-6)))
+		msg := lent[:len(want)]
+		if random.IntN(2) == 0 {
+			msg = make([]byte, len(want))
+		}
+		copy(msg, want)
+		ctx, short := randomContext(t, random)
+		cut := random.IntN(len(msg) + 1)
+		err := c.SendParts(ctx, msg[:cut], msg[cut:])
+		clear(msg)
+		if err == nil {
+			accepted = append(accepted, want)
+		} else if !short || !errors.Is(err, context.DeadlineExceeded) {
+			require.NoError(t, err)
+		}
+		if random.IntN(8) == 0 && c.Flush(ctx) == nil {
+			flushed = len(accepted)
+		}
+	}
+	return accepted, flushed
+}
+
+func receiveRandomly(t *testing.T, random *rand.Rand, c *rdma.Conn, sink []byte) (got [][]byte, _ error) {
+	buffers := [][]byte{nil, make([]byte, 1000), make([]byte, maxRandomSize), sink}
+	for {
+		ctx, short := randomContext(t, random)
+		buf := buffers[random.IntN(len(buffers))]
+		msg, err := c.Recv(ctx, buf)
+		if err == nil {
+			got = append(got, slices.Clone(msg))
+		} else if !short || !errors.Is(err, context.DeadlineExceeded) {
+			return got, err
+		}
+		clear(buf)
+	}
+}

@@ -1,0 +1,47 @@
+package rdma_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"testing"
+	"testing/iotest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/net/nettest"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/rig"
+	"github.com/anyrdma/anyrdma/rdma"
+)
+
+func testStream(t *testing.T, r rig.Rig) {
+	l, err := rdma.ListenStream(t.Context(), anyPort(r), on(r, rdma.Config{}))
+	require.NoError(t, err)
+	defer l.Close()
+	makePipe := func() (client, server net.Conn, stop func(), err error) {
+		if client, err = rdma.DialStream(t.Context(), l.Addr().String(), on(r, rdma.Config{})); err != nil {
+			return nil, nil, nil, err
+		}
+		server, err = l.Accept()
+		return client, server, func() {
+			// Together, since each would wait for the other end to read what a test has left.
+			closed := start(server.Close)
+			_ = errors.Join(client.Close(), closed())
+		}, err
+	}
+	nettest.TestConn(t, makePipe)
+
+	client, server, stop, err := makePipe()
+	require.NoError(t, err)
+	defer stop()
+	_, err = io.WriteString(client, "request")
+	require.NoError(t, errors.Join(err, client.(interface{ CloseWrite() error }).CloseWrite()))
+	got, err := io.ReadAll(iotest.OneByteReader(server))
+	requireReceived(t, []byte("request"), got, err)
+
+	_, err = rdma.Dial(t.Context(), l.Addr().String(), on(r, rdma.Config{}))
+	require.ErrorIs(t, err, endpoint.CauseIncompatible)
+	assert.ErrorContains(t, err, "use DialStream")
+}

@@ -1,0 +1,63 @@
+package rdma_test
+
+import (
+	"testing"
+
+	"github.com/anyrdma/anyrdma/internal/lab"
+	"github.com/anyrdma/anyrdma/internal/rig"
+)
+
+// suite is what holds on every rig.
+var suite = []struct {
+	name string
+	run  func(*testing.T, rig.Rig)
+}{
+	{"EverySize", testEverySize},
+	{"AcceptorSendsFirst", testAcceptorSendsFirst},
+	{"Oversize", testOversize},
+	{"Batches", testBatches},
+	{"BurstNeedsNoFurtherCall", testBurstNeedsNoFurtherCall},
+	{"Flush", testFlush},
+	{"BusyPoll", testBusyPoll},
+	{"DroppedSlices", testDroppedSlices},
+	{"PrivateData", testPrivateData},
+	{"WrongMode", testWrongMode},
+	{"ListenerClose", testListenerClose},
+	{"FailedDialsLeakNothing", testFailedDialsLeakNothing},
+	{"ForeignPeers", testForeignPeers},
+	{"SilentClient", testSilentClient},
+	{"LyingPeers", testLyingPeers},
+	{"StalledReceiver", testStalledReceiver},
+	{"BothFlood", testBothFlood},
+	{"ManyGoroutines", testManyGoroutines},
+	{"CancelledSend", testCancelledSend},
+	{"CancelledRecv", testCancelledRecv},
+	{"CancelledRead", testCancelledRead},
+	{"CloseDelivers", testCloseDelivers},
+	{"CloseGivesUp", testCloseGivesUp},
+	{"CloseBothEnds", testCloseBothEnds},
+	{"CloseWhileBlocked", testCloseWhileBlocked},
+	{"HalfClose", testHalfClose},
+	{"PeerClosed", testPeerClosed},
+	{"Crash", testCrash},
+	{"DeadLink", testDeadLink},
+	{"ZeroCopy", testZeroCopy},
+	{"OneSided", testOneSided},
+	{"Revoke", testRevoke},
+	{"SharedFile", testSharedFile},
+	{"IdleMemory", testIdleMemory},
+	{"Stream", testStream},
+	{"RandomUse", testRandomUse},
+	{"DeviceRemoved", testDeviceRemoved},
+}
+
+func TestSuite(t *testing.T) {
+	for _, test := range suite {
+		t.Run(test.name, func(t *testing.T) {
+			if !lab.Inside() {
+				t.Parallel()
+			}
+			rig.Each(t, test.run)
+		})
+	}
+}
