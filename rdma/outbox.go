@@ -80,7 +80,8 @@ func (o *outbox) notePost(start, end time.Duration) {
 	o.burstUntil = end + min(max(end-start, minBurstGap), maxBurstGap)
 }
 
-// reserve waits until the open frame has room for a payload of size bytes.
+// reserve waits until the open frame has room for a payload of size bytes. The
+// record must follow before the lock is released, since a frame is never empty.
 func (c *Conn) reserve(ctx context.Context, size int) error {
 	for o := &c.out; ; {
 		if err := c.sendError(); err != nil {

@@ -53,21 +53,15 @@ func (c *Conn) enqueueBody(ctx context.Context, parts [][]byte, left int) error 
 
 // enqueuePiece sends a prefix of part in the cheapest way, and returns its length and record type.
 func (c *Conn) enqueuePiece(ctx context.Context, part []byte, endsMessage bool) (int, wire.Type, error) {
-	for len(part) > bulkThreshold {
-		if err := c.reserve(ctx, wire.HandleSize); err != nil {
+	if len(part) > bulkThreshold {
+		if err := c.reserveChunk(ctx); err != nil {
 			return 0, 0, err
 		}
 		if region, offset := c.findRegion(part, AccessRemoteRead); region != nil {
 			return len(part), wire.Loan, c.lend(ctx, region, offset, len(part))
 		}
-		if !c.dev.pins || !c.borrow(&c.bulk.out, endpoint.AccessRemoteRead) {
-			break
-		}
-		if !c.bulk.out.isFull() {
+		if c.dev.pins && c.borrow(&c.bulk.out, endpoint.AccessRemoteRead) {
 			return c.enqueueChunk(part), wire.Chunk, nil
-		}
-		if err := c.wait(ctx); err != nil {
-			return 0, 0, err
 		}
 	}
 	if err := c.reserve(ctx, 1); err != nil {
@@ -84,6 +78,19 @@ func (c *Conn) enqueuePiece(ctx context.Context, part []byte, endsMessage bool) 
 		f.lent[0].Bytes, f.sealed = part[:n], true
 	}
 	return n, t, nil
+}
+
+// reserveChunk waits until there is room for a chunk and for its record.
+func (c *Conn) reserveChunk(ctx context.Context) error {
+	for s := &c.bulk.out; s.borrowed && s.isFull(); {
+		if err := c.sendError(); err != nil {
+			return err
+		}
+		if err := c.wait(ctx); err != nil {
+			return err
+		}
+	}
+	return c.reserve(ctx, wire.HandleSize)
 }
 
 func (c *Conn) enqueueChunk(part []byte) int {
