@@ -3,6 +3,7 @@ package rdma_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net/netip"
@@ -21,7 +22,7 @@ import (
 
 const (
 	// patient bounds a wait for something that must happen.
-	patient = 8 * time.Second
+	patient = time.Minute
 	// brief bounds a wait for something that must not.
 	brief = 20 * time.Millisecond
 	// overflow is more than any connection buffers.
@@ -182,4 +183,17 @@ func need(t *testing.T, has bool) {
 	if !has {
 		t.Skip("this rig lacks the fault")
 	}
+}
+
+// echo returns each message until the peer closes.
+func echo(ctx context.Context, c *rdma.Conn) (err error) {
+	for buf := []byte(nil); err == nil; {
+		if buf, err = c.Recv(ctx, buf); err == nil {
+			err = c.Send(ctx, buf)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }

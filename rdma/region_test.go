@@ -65,7 +65,7 @@ func testOneSided(t *testing.T, r rig.Rig) {
 		require.NoError(t, client.Read(ctx, local, part))
 		requireSame(t, want, local)
 		if i == 0 {
-			assert.Zero(t, client.Stats().BytesCopied)
+			assert.EqualValues(t, rdma.HandleSize, client.Stats().BytesCopied, "only the handle was copied")
 		}
 		pass(t, client, server, nil)
 		requireSame(t, want, exposed[size-len(local):])

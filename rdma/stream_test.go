@@ -6,6 +6,7 @@ import (
 	"net"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,8 +21,10 @@ func testStream(t *testing.T, r rig.Rig) {
 	l, err := rdma.ListenStream(t.Context(), anyPort(r), on(r, rdma.Config{}))
 	require.NoError(t, err)
 	defer l.Close()
+	// One of the tests closes while the peer has stopped reading, which takes the whole of Linger.
+	cfg := on(r, rdma.Config{Linger: 3 * time.Second})
 	makePipe := func() (client, server net.Conn, stop func(), err error) {
-		if client, err = rdma.DialStream(t.Context(), l.Addr().String(), on(r, rdma.Config{})); err != nil {
+		if client, err = rdma.DialStream(t.Context(), l.Addr().String(), cfg); err != nil {
 			return nil, nil, nil, err
 		}
 		server, err = l.Accept()

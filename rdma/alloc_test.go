@@ -1,0 +1,59 @@
+//go:build !race
+
+package rdma_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/anyrdma/anyrdma/internal/rig"
+	"github.com/anyrdma/anyrdma/rdma"
+)
+
+func TestSteadyStateAllocatesNothing(t *testing.T) {
+	rig.Each(t, func(t *testing.T, r rig.Rig) {
+		for _, ctx := range []context.Context{context.Background(), t.Context()} {
+			client, server := pair(t, r, rdma.Config{})
+			echoed := start(func() error { return echo(ctx, server) })
+			for _, size := range []int{64, 300 << 10} {
+				msg, buf := message(0, size), make([]byte, size)
+				var err error
+				roundTrip := func() {
+					if err == nil {
+						err = client.Send(ctx, msg)
+					}
+					if err == nil {
+						_, err = client.Recv(ctx, buf)
+					}
+				}
+				testing.AllocsPerRun(40, roundTrip)
+				assert.Zero(t, testing.AllocsPerRun(60, roundTrip), "%d bytes with %v", size, ctx)
+				require.NoError(t, err)
+			}
+			require.NoError(t, client.Close())
+			require.NoError(t, echoed())
+		}
+	})
+}
+
+func TestRoundTripIsOnePostEachWay(t *testing.T) {
+	rig.EachModel(t, func(t *testing.T, r rig.Rig) {
+		const rounds = 200
+		client, server := pair(t, r, rdma.Config{KeepAlive: -1})
+		before := r.NIC.Activity()
+		for i := range rounds {
+			for _, way := range [][2]*rdma.Conn{{client, server}, {server, client}} {
+				frames := way[0].Stats().FramesSent
+				require.NoError(t, way[0].Send(t.Context(), message(i, 64)))
+				expect(t, way[1], message(i, 64))
+				require.Equal(t, frames+1, way[0].Stats().FramesSent)
+			}
+		}
+		after := r.NIC.Activity()
+		assert.EqualValues(t, 2*rounds, after.PostSends-before.PostSends, "credits ride on data")
+		assert.LessOrEqual(t, after.PostRecvs-before.PostRecvs, int64(2*rounds/4+1), "receives are posted in groups")
+	})
+}
