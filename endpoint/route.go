@@ -96,6 +96,9 @@ type Capabilities struct {
 	// ReadSinkExposed means that the peer can write to a Region with
 	// AccessReadSink for as long as it is registered.
 	ReadSinkExposed bool
+	// InboundReadsRaised means that the accepting side serves as many Reads as
+	// its peer asks for, even beyond its own Params.InboundReads. Terms says so.
+	InboundReadsRaised bool
 
 	// SubnetAdministration, QP0, PathRecords and ServiceLevels say that the
 	// fabric has a subnet administrator, a subnet management queue pair, and
