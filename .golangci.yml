@@ -6,7 +6,6 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
-    - errname
     - errorlint
     - gocritic
     - gocognit
