@@ -137,6 +137,9 @@ func connect(t tester, link pairer, clientCfg, serverCfg *Config) (client, serve
 	return client, server
 }
 
+// conn returns the backend's side of a live endpoint on a socket.
+func (s *side) conn() *conn { return (*queueOf(s.queue).sources.Load())[0] }
+
 func (s *side) register(buf []byte, access endpoint.Access) *endpoint.Region {
 	s.t.Helper()
 	region, err := s.domain.Register(buf, access)

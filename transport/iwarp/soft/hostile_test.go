@@ -5,6 +5,7 @@ import (
 	"flag"
 	"io"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -187,8 +188,7 @@ func TestStreamThatEndsInsideAMessageIsNoDisconnect(t *testing.T) {
 
 // feed hands stream to the receiver of a socket as if its reads had returned these sizes.
 func feed(victim *side, stream []byte, size func(most int) int) {
-	sources := *queueOf(victim.queue).sources.Load()
-	c := sources[0]
+	c := victim.conn()
 	c.rx.mu.Lock()
 	defer c.rx.mu.Unlock()
 	for len(stream) > 0 && !c.ended.Load() {
@@ -229,7 +229,8 @@ func TestStreamCutAnywhereGivesTheSameMessages(t *testing.T) {
 		if damaged {
 			stream[len(stream)-1] ^= 1
 		}
-		feed(victim, stream, func(most int) int { return rapid.IntRange(1, most).Draw(t, "cut") })
+		cuts := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "cuts"), 0))
+		feed(victim, stream, func(most int) int { return 1 + cuts.IntN(min(most, 1<<cuts.IntN(19))) })
 		if damaged {
 			buffers = buffers[:len(buffers)-1]
 			require.Equal(t, endpoint.CauseDataCorruption, victim.ended().Cause)

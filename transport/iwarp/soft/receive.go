@@ -178,7 +178,11 @@ func (c *conn) beginDirect(data []byte) bool {
 	}
 	d.segment = wire.SegmentSize(data)
 	missing := wire.LengthSize + d.segment - len(data)
-	if missing < minDirect || d.header.Parse(data[wire.LengthSize:]) != wire.NoFault || d.header.Opcode.Invalidates() {
+	if missing <= 0 || d.header.Parse(data[wire.LengthSize:]) != wire.NoFault || d.header.Opcode.Invalidates() {
+		return false
+	}
+	// The short tail of a large message stays direct, or the start of the next would be copied.
+	if missing < minDirect && d.header.Offset < minDirect {
 		return false
 	}
 	payload := data[wire.LengthSize+d.header.Size():]

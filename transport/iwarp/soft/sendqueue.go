@@ -27,7 +27,7 @@ type work struct {
 func (w *work) set(op *endpoint.Op) {
 	w.id, w.kind, w.flags, w.addr, w.key = op.ID, op.Kind, op.Flags, op.Remote.Addr, op.Remote.Key
 	w.waiting = op.Kind == endpoint.OpRead
-	w.span.set(&op.Local, op.More[:min(len(op.More), cap(w.span.parts)-1)])
+	w.span.set(&op.Local, op.More)
 	switch op.Kind {
 	case endpoint.OpSend:
 		w.key = 0

@@ -104,7 +104,9 @@ func (t *target) handshake(ctx context.Context, params endpoint.Params) (*agreem
 	if retry && !t.cfg.Revision1 && t.stream == nil {
 		// RFC 6581 section 10: a peer that knows only revision 1 hangs up on revision 2.
 		var second error
-		if a, _, second = t.attempt(ctx, params, true); second == nil || errors.Is(second, endpoint.CauseRejected) {
+		a, _, second = t.attempt(ctx, params, true)
+		// If the listener has gone by now, the first answer says more.
+		if cause, _ := setupCause(second); cause != endpoint.CauseRefused {
 			err = second
 		}
 	}

@@ -214,6 +214,27 @@ func TestIdleConnectionsHoldLittleMemory(t *testing.T) {
 	assert.Less(t, (inUse()-before)/(2*pairs), budget)
 }
 
+func TestIdleConnectionsRunNoTimer(t *testing.T) {
+	if !hasSockets {
+		t.Skip("the general path has no timer")
+	}
+	unattended, waiting := connect(t, tcpPair, nil, nil)
+	exchange(t, unattended, waiting, 1)
+	waiting.expect(0)
+	var waiter sync.WaitGroup
+	waiter.Go(func() { waiting.next() })
+	defer waiter.Wait()
+	defer waiting.Abort()
+	for _, s := range []*side{unattended, waiting} {
+		turn := &s.conn().turn
+		require.Eventually(t, func() bool {
+			parked := turn.parked.Load()
+			return parked == background || parked == loneWaiter
+		}, patience, takeoverTime)
+		assert.False(t, turn.timer.Stop())
+	}
+}
+
 func BenchmarkRoundTrip64(b *testing.B) { benchmarkRoundTrip(b, 64) }
 
 func BenchmarkRoundTrip1M(b *testing.B) { benchmarkRoundTrip(b, 1<<20) }

@@ -94,7 +94,7 @@ func TestTsharkDissectsOurTraffic(t *testing.T) {
 			client, server := connect(t, c.link, cfg, cfg)
 			// No frame here ends just where a marker is due. RFC 5044 gives that marker to the next
 			// frame, but tshark 4.0 counts it with both and loses its place.
-			for _, size := range []int{0, 1, 2, 3, 600, 5100, 100_000} {
+			for _, size := range []int{0, 1, 2, 3, 600, 5200, 100_000} {
 				exchange(t, client, server, size)
 				exchange(t, server, client, size)
 			}
