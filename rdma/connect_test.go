@@ -133,7 +133,9 @@ func TestDialIsCancelledAtEveryStage(t *testing.T) {
 			dialed := start(func() error { _, err := rdma.Dial(ctx, l.Addr().String(), on(r, rdma.Config{})); return err })
 			eventually(t, func() bool { return r.NIC.Activity().Stalled > stalled })
 			cancel()
+			rescue := time.AfterFunc(patient/4, release)
 			require.ErrorIs(t, dialed(), context.Canceled, "at %v", stage)
+			require.True(t, rescue.Stop(), "Dial waited for the stall at %v to end", stage)
 			release()
 		}
 		require.NoError(t, l.Close())

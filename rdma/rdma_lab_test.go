@@ -85,7 +85,7 @@ func rerun(t *testing.T, setup, launcher string) bool {
 func TestLabFiveHundredConnections(t *testing.T) {
 	rig.Each(t, func(t *testing.T, r rig.Rig) {
 		if rerun(t, "ulimit -l unlimited", "") {
-			holdConnections(t, r, 250)
+			holdConnections(t, r, 500)
 		}
 	})
 }
