@@ -269,7 +269,7 @@ func FuzzPeer(f *testing.F) {
 			_, _ = peer.Write(piece) // The victim may have hung up.
 		}
 		require.NoError(t, peer.Close())
-		victim.ended()
+		require.Error(t, victim.ended())
 		require.NotEqual(t, victim.next().Kind, victim.next().Kind)
 		require.Equal(t, make([]byte, 4*size), slices.Concat(parts[0], parts[2], parts[4], parts[6]))
 	})

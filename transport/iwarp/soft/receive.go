@@ -137,7 +137,8 @@ func (c *conn) arrived(n int) {
 	}
 	r.end += n
 	heard, reads, responses := r.heard, r.messages[wire.QueueRead], c.tx.answered
-	for !c.ended.Load() && c.nextFrame() {
+	for more := true; more && !c.ended.Load(); {
+		more = c.nextFrame()
 	}
 	// What these frames allow goes out together.
 	if r.heard != heard || r.messages[wire.QueueRead] != reads || c.tx.answered != responses {

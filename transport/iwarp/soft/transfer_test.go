@@ -142,7 +142,8 @@ func roundTripper(t tester, size int) func() {
 	})
 	call, answer := newPlayer(client, size), newPlayer(server, size)
 	echoer.Go(func() {
-		for answer.receive() && answer.send() {
+		for ok := true; ok; {
+			ok = answer.receive() && answer.send()
 		}
 	})
 	return func() {
@@ -257,7 +258,8 @@ func BenchmarkPlainTCP64(b *testing.B) {
 	}
 	go func(c net.Conn, buf []byte) {
 		defer c.Close()
-		for step(c.Read, buf) && step(c.Write, buf) {
+		for ok := true; ok; {
+			ok = step(c.Read, buf) && step(c.Write, buf)
 		}
 	}(server, make([]byte, 64))
 	buf := make([]byte, 64)

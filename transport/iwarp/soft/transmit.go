@@ -111,7 +111,10 @@ func (c *conn) nudgeAfter(delay time.Duration) {
 func (c *conn) transmit() {
 	t := &c.tx
 	if c.socket != nil && !t.backlog.Load() {
-		for i := 0; i < batchesPerCall && c.writeBatch(); i++ {
+		for range batchesPerCall {
+			if !c.writeBatch() {
+				break
+			}
 		}
 	}
 	if !t.writing && c.due() {

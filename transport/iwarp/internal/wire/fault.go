@@ -17,7 +17,7 @@ const isFault Fault = 1 << 16
 
 // The faults of RFC 5040 section 4.8, RFC 5041 section 7.2, RFC 5044 section 8 and RFC 6581 section 8.
 const (
-	LocalFailure = isFault | 0x0000
+	LocalFailure = isFault
 
 	BadSTag          = isFault | 0x0100
 	OutOfBounds      = isFault | 0x0101
