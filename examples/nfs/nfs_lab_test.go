@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -113,16 +114,25 @@ func TestLabKernelMountsOurServer(t *testing.T) {
 	}
 }
 
+func TestLabPrintedCommandMountsReadOnlyOverIPv6(t *testing.T) {
+	lab.Shell(t, `modprobe -a -d "$LAB_MODULES" nfsv3 rpcrdma; mkdir -p /run/ipv6/{export,mnt}; echo hello >/run/ipv6/export/file`)
+	server := lab.Start(t, lab.Program(t, "nfs"), "serve", "-listen", lab.IWARP6.String(), "/run/ipv6/export")
+	mount := regexp.MustCompile(`mount -t .* `).FindString(server.AwaitOutput(t, " MNT\n"))
+	output := lab.Shell(t, "cd /run/ipv6; set -f; "+mount+"mnt; trap 'umount mnt' EXIT; cat mnt/file; ! touch mnt/new")
+	assert.Regexp(t, `^hello\n.*Read-only file system`, output)
+}
+
 func TestLabOurClientUsesKernelServer(t *testing.T) {
 	dir := labFiles(t)
 	lab.Shell(t, `modprobe -a -d "$LAB_MODULES" nfsd rpcrdma; mount -t nfsd nfsd /proc/fs/nfsd`)
 	lab.Start(t, "rpcbind", "-f")
 	lab.AwaitListener(t, 111)
-	lab.Run(t, "exportfs", "-i", "-o", "rw,insecure,no_subtree_check,fsid=1", "*:"+dir)
+	const export = "exportfs" //nolint:misspell // The program's name.
+	lab.Run(t, export, "-i", "-o", "rw,insecure,no_subtree_check,fsid=1", "*:"+dir)
 	lab.Start(t, "rpc.mountd", "-F", "-p", "20048")
 	lab.AwaitListener(t, mountPort)
 	lab.Run(t, "rpc.nfsd", "--rdma=20049", "2")
-	defer lab.Shell(t, "rpc.nfsd 0; exportfs -au; umount /proc/fs/nfsd")
+	defer lab.Shell(t, "rpc.nfsd 0; "+export+" -au; umount /proc/fs/nfsd")
 
 	for _, route := range labRoutes {
 		t.Run(route.name, func(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 )
 
 func testEveryShapeOfMessage(t *testing.T, r rig.Rig) {
-	client := dial(t, r, serve(t, r, &ServerConfig{InlineSize: 2048, MaxPinned: 256 << 10}, echo), ClientConfig{})
+	client := dial(t, r, serve(t, r, &ServerConfig{MaxPinned: 256 << 10}, echo), ClientConfig{InlineSize: 2048})
 	require.Equal(t, thresholds{2048, 2048}, client.inline)
 	bodies := []Body{
 		{}, items(nil), items(pattern(1)), items(pattern(4095)), items(pattern(300_001)),

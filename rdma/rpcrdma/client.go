@@ -77,7 +77,7 @@ func (c *Client) connect(ctx context.Context, target *endpoint.Target) error {
 		OutboundReads: endpoint.None, // only the server Reads
 	})
 	if err != nil {
-		l.free()
+		l.Close()
 		return err
 	}
 	c.link, c.route = l, l.endpoint.Route()
@@ -95,7 +95,7 @@ func (c *Client) run() {
 	c.pending = nil
 	c.mu.Unlock()
 	c.calls.Wait()
-	c.freeErr = c.link.free()
+	c.freeErr = c.link.Close()
 	close(c.freed)
 }
 
@@ -129,7 +129,9 @@ func malformedReply(err error) error {
 // The memory of call is lent to the server until Call returns, and no longer.
 // So if ctx ends while the call has chunks open, Call waits
 // ClientConfig.CancelGrace for the reply and then ends the connection, which
-// fails the other calls too. A call without chunks is simply given up.
+// fails the other calls too. A call without chunks is simply given up. A reply
+// counts as the server's word that its Reads are done: some devices finish
+// serving one that has begun, even though the chunk has closed.
 func (c *Client) Call(ctx context.Context, call *Call) (Reply, error) {
 	x, err := newExchange(call, c.lastXID.Add(1), c.inline)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"slices"
 	"testing"
 	"time"
 
@@ -133,8 +134,8 @@ func testClientKeepsToItsCredits(t *testing.T, r rig.Rig) {
 		}
 		require.False(t, client.credits.take(1))
 		server.send(rawReply(header{xid: calls[0].xid - 1000})) // It matches no call, and is dropped.
-		for i := len(calls) - 1; i >= 0; i-- {
-			server.send(rawReply(calls[i]))
+		for i, call := range slices.Backward(calls) {
+			server.send(rawReply(call))
 			require.NoError(t, await(t, results[i]))
 		}
 	}

@@ -132,7 +132,7 @@ type peer struct {
 func newPeer(t *testing.T, to origin, establish func(*endpoint.Endpoint) error) *peer {
 	l, err := newLink(context.Background(), to, 8, defaultInline)
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, l.free()) })
+	t.Cleanup(func() { assert.NoError(t, l.Close()) })
 	require.NoError(t, establish(l.endpoint))
 	p := &peer{t: t, link: l, messages: make(chan []byte, 64)}
 	go func() {

@@ -52,7 +52,7 @@ func newLink(ctx context.Context, to origin, slots, inlineSize int) (*link, erro
 	l := &link{slots: make([]slot, slots), quiet: make(chan struct{})}
 	l.ctx, l.end = context.WithCancelCause(ctx)
 	if err := l.open(to, inlineSize); err != nil {
-		l.free()
+		l.Close()
 		return nil, err
 	}
 	return l, nil
@@ -126,8 +126,8 @@ func (l *link) dispatch(batch []endpoint.Completion, receive func(*slot, []byte)
 // abandon ends the connection for a reason of this package's own.
 func (l *link) abandon(why error) { l.end(fmt.Errorf("%w: %w", net.ErrClosed, why)) }
 
-// free releases everything. Regions that calls registered must be closed first.
-func (l *link) free() (err error) {
+// Close releases everything. Regions that calls registered must be closed first.
+func (l *link) Close() (err error) {
 	l.end(net.ErrClosed)
 	if l.endpoint != nil {
 		err = l.endpoint.Close()

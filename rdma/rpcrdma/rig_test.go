@@ -14,7 +14,6 @@ var rigTests = map[string]func(*testing.T, rig.Rig){
 	"CancelWithoutChunks":      testCancelWithoutChunks,
 	"CancelAnsweredInTime":     testCancelAnsweredInTime,
 	"CancelEndsConnection":     testCancelEndsConnection,
-	"CancelOnDelayedLink":      testCancelOnDelayedLink,
 	"ChunksCloseWithTheirCall": testChunksCloseWithTheirCall,
 	"ClientKeepsToItsCredits":  testClientKeepsToItsCredits,
 	"MalformedReplies":         testMalformedReplies,
@@ -24,7 +23,6 @@ var rigTests = map[string]func(*testing.T, rig.Rig){
 	"ClientIgnoresCredits":     testClientIgnoresCredits,
 	"BufferedMemoryIsShared":   testBufferedMemoryIsShared,
 	"ConnectionLimit":          testConnectionLimit,
-	"ClientHoldsUpTransfer":    testClientHoldsUpTransfer,
 }
 
 func runOnRigs(t *testing.T) {
@@ -34,3 +32,7 @@ func runOnRigs(t *testing.T) {
 }
 
 func TestRigs(t *testing.T) { runOnRigs(t) }
+
+func TestCancelOnDelayedLink(t *testing.T) { rig.Each(t, testCancelOnDelayedLink) }
+
+func TestClientHoldsUpTransfer(t *testing.T) { rig.EachModel(t, testClientHoldsUpTransfer) }

@@ -199,9 +199,6 @@ func TestSilentClientGivesWay(t *testing.T) {
 }
 
 func testClientHoldsUpTransfer(t *testing.T, r rig.Rig) {
-	if r.Faults.HoldSendCompletions == nil {
-		t.Skip("this rig cannot hold completions")
-	}
 	cfg, reports := reporting(ServerConfig{Timeout: 20 * time.Millisecond})
 	client := dial(t, r, serve(t, r, cfg, echo), ClientConfig{})
 	defer r.Faults.HoldSendCompletions()()

@@ -51,7 +51,7 @@ func newSession(ctx context.Context, s *server, request *endpoint.Request) (*ses
 
 // run serves the connection, frees it and returns why it ended.
 func (s *session) run() error {
-	defer s.link.free()
+	defer s.link.Close()
 	cfg := &s.server.cfg
 	ctx, cancel := context.WithTimeout(s.link.ctx, acceptTime)
 	defer cancel()
