@@ -1,8 +1,10 @@
 package rdma_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -75,4 +77,23 @@ func BenchmarkOneWayRegistered(b *testing.B) {
 		copy(msg, noise)
 		oneWay(b, client, server, msg, buf)
 	})
+}
+
+func BenchmarkGibibyte(b *testing.B) {
+	parts, buf := slices.Repeat([][]byte{message(0, 1<<20)}, 1<<10), make([]byte, 1<<30)
+	for _, name := range rig.Names(b) {
+		b.Run(name, func(b *testing.B) {
+			client, server := pair(b, rig.New(b, name), rdma.Config{MaxMessageSize: len(buf)})
+			clear(buf)
+			b.SetBytes(int64(len(buf)))
+			for b.Loop() {
+				sent := start(func() error { return client.SendParts(b.Context(), parts...) })
+				_, err := server.Recv(b.Context(), buf)
+				require.NoError(b, errors.Join(err, sent()))
+			}
+			for got := range slices.Chunk(buf, 1<<20) {
+				requireSame(b, parts[0], got)
+			}
+		})
+	}
 }

@@ -54,6 +54,17 @@ func testCancelledRecv(t *testing.T, r rig.Rig) {
 	}
 }
 
+// cancelOnWait is cancelled as soon as a call blocks on it.
+type cancelOnWait struct {
+	context.Context
+	cancel context.CancelFunc
+}
+
+func (c cancelOnWait) Done() <-chan struct{} {
+	c.cancel()
+	return c.Context.Done()
+}
+
 func testCancelledRead(t *testing.T, r rig.Rig) {
 	need(t, r.Faults.Hold != nil)
 	for _, grace := range []time.Duration{brief, patient} {
@@ -62,11 +73,11 @@ func testCancelledRead(t *testing.T, r rig.Rig) {
 		copy(source, noise)
 		sink, _ := register(t, client, overflow, rdma.AccessSink)
 		release := r.Faults.Hold()
-		ctx := within(t, 5*brief)
+		ctx, cancel := context.WithCancel(t.Context())
 		if grace == patient {
 			context.AfterFunc(ctx, release)
 		}
-		require.ErrorIs(t, client.Read(ctx, sink, region.Handle()), context.DeadlineExceeded)
+		require.ErrorIs(t, client.Read(cancelOnWait{ctx, cancel}, sink, region.Handle()), context.Canceled)
 		pattern := bytes.Repeat([]byte{0xa5}, len(sink))
 		copy(sink, pattern)
 		release()

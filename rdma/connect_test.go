@@ -125,9 +125,11 @@ func testFailedDialsLeakNothing(t *testing.T, r rig.Rig) {
 func TestDialIsCancelledAtEveryStage(t *testing.T) {
 	rig.EachModel(t, func(t *testing.T, r rig.Rig) {
 		l := listen(t, r, rdma.Config{})
-		for _, stage := range []modelnic.Stage{
-			modelnic.StageAddress, modelnic.StageRoute, modelnic.StageConnectCall, modelnic.StageRequest, modelnic.StageReply,
-		} {
+		stages := []modelnic.Stage{modelnic.StageAddress, modelnic.StageRoute, modelnic.StageRequest, modelnic.StageReply}
+		if r.NIC.Personality == modelnic.IWARP { // only there can the call itself block
+			stages = append(stages, modelnic.StageConnectCall)
+		}
+		for _, stage := range stages {
 			stalled, release := r.NIC.Activity().Stalled, r.NIC.Stall(stage)
 			ctx, cancel := context.WithCancel(t.Context())
 			dialed := start(func() error { _, err := rdma.Dial(ctx, l.Addr().String(), on(r, rdma.Config{})); return err })

@@ -23,7 +23,7 @@ type probe struct {
 
 	keepAlive *time.Timer
 	heard     bool // since the last check
-	suspect   bool // the last check found silence
+	silences  int  // checks in a row that had heard nothing
 }
 
 func (c *Conn) gatherProbe() {
@@ -63,19 +63,28 @@ func (c *Conn) startKeepAlive() {
 	}
 }
 
-// checkAlive probes after one silent period, and gives up after a second.
+// checkAlive probes after one silent period, and gives up after a second. It
+// splits that one, so that a pause of this process cannot hide the answer.
 func (c *Conn) checkAlive() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	p := &c.probe
-	if p.suspect && !p.heard {
-		c.end(failure("", c.route, endpoint.CauseTimedOut, fmt.Errorf("no answer to a keepalive probe in %v", c.cfg.KeepAlive)))
-	}
 	if c.cause != nil {
 		return
 	}
-	p.suspect, p.heard = !p.heard, false
-	p.due = p.due || p.suspect
-	p.keepAlive.Reset(c.cfg.KeepAlive)
-	c.pump()
+	p, period := &c.probe, c.cfg.KeepAlive
+	if p.silences++; p.heard {
+		p.silences, p.heard = 0, false
+	}
+	switch p.silences {
+	case 0:
+		p.keepAlive.Reset(period)
+	case 1:
+		p.due = true
+		p.keepAlive.Reset(period - period/8)
+		c.pump()
+	case 2:
+		p.keepAlive.Reset(period / 8)
+	default:
+		c.end(failure("", c.route, endpoint.CauseTimedOut, fmt.Errorf("no answer to a keepalive probe in %v", period)))
+	}
 }

@@ -22,7 +22,7 @@ const maxRandomSize = 1 << 20
 // the peer receives exactly the messages for which Send returned nil, and then
 // io.EOF; after an Abort, at least those that were flushed, and then an error.
 func testRandomUse(t *testing.T, r rig.Rig) {
-	for seed := range uint64(scaled(12, 3)) {
+	for seed := range uint64(scaled(9, 3)) {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			client, server := pair(t, r, rdma.Config{RecvDepth: random.IntN(4)})

@@ -55,6 +55,26 @@ func TestLabWildcardListener(t *testing.T) {
 	}
 }
 
+func TestLabWildcardListenerOutlivesADevice(t *testing.T) {
+	rig.Each(t, func(t *testing.T, r rig.Rig) {
+		l, err := rdma.Listen(t.Context(), ":0", nil)
+		require.NoError(t, err)
+		defer l.Close()
+		addr := netip.AddrPortFrom(r.Addr, l.Addr().(rdma.Addr).AddrPort().Port()).String()
+		client, server := connect(t, l, addr, nil)
+		before := client.Route().Transport
+		restore := r.Faults.RemoveDevice()
+		for _, c := range []*rdma.Conn{client, server} {
+			_, err = c.Recv(within(t, patient), nil)
+			requireBroken(t, err)
+		}
+		restore()
+		client, server = connect(t, l, addr, nil)
+		assert.Equal(t, before, client.Route().Transport)
+		pass(t, client, server, message(0, 10))
+	})
+}
+
 // holdConnections opens count connections, with both ends in this process, and then uses each.
 func holdConnections(t *testing.T, r rig.Rig, count int) (client, server *rdma.Conn) {
 	l := listen(t, r, rdma.Config{})
