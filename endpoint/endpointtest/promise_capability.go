@@ -184,11 +184,24 @@ func unregisteredMemory(c *check) {
 }
 
 func noReadCredits(c *check) {
-	a, b := c.connect(side{}, side{params: endpoint.Params{InboundReads: endpoint.None}})
-	equal(c, "the dialer's outbound Reads", a.Terms().OutboundReads, 0)
-	a.refuses(readOp(a.node.blank(8, endpoint.AccessReadSink), floodTarget(b)), errors.ErrUnsupported)
-	c.alive(a, b)
-	c.manyReads(b, a)
+	none := side{params: endpoint.Params{InboundReads: endpoint.None}}
+	a, b := c.connect(none, side{})
+	c.deliver(a, b)
+	c.cannotRead(b, a)
+	if a, b = c.connect(side{}, none); c.caps.InboundReadsRaised {
+		c.manyReads(a, b)
+	} else {
+		c.cannotRead(a, b)
+	}
+}
+
+// cannotRead requires that Reads work only in the other direction.
+func (c *check) cannotRead(reader, owner *end) {
+	c.Helper()
+	equal(c, "the "+reader.name+"'s outbound Reads", reader.Terms().OutboundReads, 0)
+	reader.refuses(readOp(reader.node.blank(8, endpoint.AccessReadSink), floodTarget(owner)), errors.ErrUnsupported)
+	c.alive(reader, owner)
+	c.manyReads(owner, reader)
 }
 
 func routeMatchesCapabilities(c *check) {

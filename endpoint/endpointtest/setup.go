@@ -181,8 +181,11 @@ func readCredits(c *check) {
 		"EachLowersOneOf": {credits{1, 8}, credits{4, 8}, []credits{{1, 4}}},
 	}, func(c *check, t terms) {
 		d := c.knock(c.ctx, c.listen(), t.dialer.params())
-		equal(c, "the offer, from the dialer's view", creditsOf(d.request.Offer()).mirrored(), append(t.agreed, t.dialer)...)
+		equal(c, "the offer, from the dialer's view", creditsOf(d.request.Offer()).mirrored(), slices.Concat(t.agreed, []credits{t.dialer})...)
 		a, b := d.end, d.accept(side{params: t.acceptor.params()})
+		if c.caps.InboundReadsRaised {
+			t.agreed = []credits{{t.agreed[0].inbound, d.request.Offer().InboundReads}}
+		}
 		equal(c, "the dialer's credits", creditsOf(a.Terms()), t.agreed...)
 		equal(c, "the acceptor's credits", creditsOf(b.Terms()), creditsOf(a.Terms()).mirrored())
 		c.manyReads(a, b)
