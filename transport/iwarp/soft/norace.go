@@ -2,4 +2,6 @@
 
 package soft
 
-const raceEnabled = false
+func beforeWrite() {}
+
+func afterRead() {}

@@ -104,6 +104,7 @@ func (c *conn) readStream() {
 	idle := make([]byte, idleReadSize)
 	for space, inInbox := idle, false; ; {
 		n, err := c.stream.Read(space)
+		afterRead()
 		r.mu.Lock()
 		if c.ended.Load() {
 			r.mu.Unlock()

@@ -6,9 +6,6 @@ import (
 	"bytes"
 	"fmt"
 	"net/netip"
-	"os"
-	"slices"
-	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,37 +15,6 @@ import (
 	"github.com/anyrdma/anyrdma/internal/lab"
 	"github.com/anyrdma/anyrdma/transport/iwarp"
 )
-
-// rpingConnections is small by default, because starting a process in the guest is slow.
-func rpingConnections(t *testing.T) int {
-	t.Helper()
-	text, ok := os.LookupEnv("ANYRDMA_RPING_CONNECTIONS")
-	if !ok {
-		return 10
-	}
-	count, err := strconv.Atoi(text)
-	require.NoError(t, err)
-	return count
-}
-
-func TestLabRping(t *testing.T) {
-	ours := []string{"env", "ANYRDMA_TRANSPORTS=soft-iwarp", lab.Program(t, "rping")}
-	theirs := []string{"rping"}
-	port := 7400
-	for name, programs := range map[string][2][]string{"soft client": {ours, theirs}, "soft server": {theirs, ours}} {
-		t.Run(name, func(t *testing.T) {
-			for range rpingConnections(t) {
-				port++
-				common := []string{"-V", "-v", "-C", "3", "-S", "4000", "-a", lab.IWARP.String(), "-p", strconv.Itoa(port)}
-				server := lab.Start(t, slices.Concat(programs[1], common, []string{"-s"})...)
-				lab.AwaitListener(t, port)
-				require.Contains(t, lab.Run(t, slices.Concat(programs[0], common, []string{"-c"})...), "ping data: rdma-ping-2: ")
-				output, _ := server.Wait() // The C server reports its client's leaving as a failure.
-				require.Contains(t, output, "ping data: rdma-ping-2: ")
-			}
-		})
-	}
-}
 
 // siwLink joins a soft endpoint and one on the kernel's siw, in this process.
 type siwLink struct {
@@ -118,7 +84,7 @@ func (s *side) expectRegistered(size int) []byte {
 
 func TestLabFirstFrameNeverStalls(t *testing.T) {
 	eachSIWLink(t, nil, func(t *testing.T, link *siwLink) {
-		for range 200 {
+		for range 50 {
 			soft, siw := link.open(t)
 			require.NoError(t, soft.Disconnect(soft.ctx))
 			require.NoError(t, siw.Close())

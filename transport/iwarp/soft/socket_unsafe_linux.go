@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -15,10 +14,6 @@ const (
 	hasSockets      = true
 	hasTrafficClass = true
 )
-
-// raceOrder shows the race detector that a write to a socket precedes the read of it, as package
-// syscall does.
-var raceOrder atomic.Uint32
 
 // The calls below are raw because they never block and each moves a bounded amount.
 
@@ -32,9 +27,7 @@ func (s *socket) read(first, second []byte) (int, error) {
 	} else {
 		n, errno = s.message(unix.SYS_RECVMSG, []unix.Iovec{iovec(first), iovec(second)})
 	}
-	if raceEnabled {
-		raceOrder.Load()
-	}
+	afterRead()
 	if errno == 0 && n == 0 {
 		return 0, io.EOF
 	}
@@ -43,9 +36,7 @@ func (s *socket) read(first, second []byte) (int, error) {
 
 // write sends a prefix of pieces, none of which is empty. It returns 0 and no error if there is no room.
 func (s *socket) write(pieces [][]byte) (int, error) {
-	if raceEnabled {
-		raceOrder.Add(1)
-	}
+	beforeWrite()
 	if len(pieces) == 1 {
 		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, s.fd,
 			uintptr(unsafe.Pointer(&pieces[0][0])), uintptr(len(pieces[0])), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)

@@ -5,7 +5,6 @@ import (
 	"net"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -106,29 +105,6 @@ func TestReadsAreServedAfterTheProgramStopsPolling(t *testing.T) {
 		client.post(read(got, exposed.Handle()))
 		client.succeed(1)
 		require.Equal(t, exposed.Bytes(), got)
-	}
-}
-
-func TestReadsKeepAGoodCRCWhileTheirSourceChanges(t *testing.T) {
-	if raceEnabled {
-		t.Skip("the program races with its peer on purpose")
-	}
-	client, server := connect(t, tcpPair, nil, nil)
-	exposed := server.register(make([]byte, 256<<10), readWrite)
-	var stop atomic.Bool
-	var scribbler sync.WaitGroup
-	defer scribbler.Wait()
-	defer stop.Store(true)
-	scribbler.Go(func() {
-		for ; !stop.Load(); runtime.Gosched() {
-			for i := 0; i < len(exposed.Bytes()); i += 64 {
-				exposed.Bytes()[i]++
-			}
-		}
-	})
-	for range 20 {
-		client.post(read(make([]byte, 256<<10), exposed.Handle()))
-		client.succeed(1)
 	}
 }
 

@@ -222,6 +222,7 @@ func (c *conn) writeStream() {
 		t.mu.Unlock()
 		var err error
 		if len(b.staged) > 0 {
+			beforeWrite()
 			_, err = c.stream.Write(b.staged)
 		}
 		b.reset()
