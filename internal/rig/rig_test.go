@@ -17,12 +17,15 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // Each fault is checked wherever a rig offers it.
 func TestFaults(t *testing.T) {
-	for name, test := range map[string]func(*testing.T, rig.Rig){
-		"hold": testHold, "drop": testDrop, "crash": testCrash, "remove": testRemove, "resources": testResources,
-		"receiver not ready": testReceiverNotReady,
-	} {
+	run := func(name string, test func(*testing.T, rig.Rig)) {
 		t.Run(name, func(t *testing.T) { rig.Each(t, test) })
 	}
+	run("remove", testRemove) // First, so that the others show the device to be whole again.
+	run("resources", testResources)
+	run("receiver not ready", testReceiverNotReady)
+	run("hold", testHold)
+	run("crash", testCrash)
+	run("drop", testDrop)
 }
 
 func needs(t *testing.T, offered bool) {

@@ -252,7 +252,10 @@ static inline bool is_iwarp(const struct nic *nic) { return nic->personality == 
 static inline bool link_is_up(const struct nic *nic) { return !(nic->on[MODEL_HOLD] | nic->on[MODEL_DROP]); }
 static inline bool is_removed(const struct ibv_context *c) { return ((const struct context *)c)->removed; }
 static inline bool is_read(const struct send_wqe *w) { return w->opcode == IBV_WR_RDMA_READ; }
-static inline bool is_atomic(const struct send_wqe *w) { return w->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || w->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD; }
+static inline bool is_atomic(const struct send_wqe *w)
+{
+	return w->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || w->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
 static inline bool can_respond(const struct qp *qp) { return qp && qp->state == IBV_QPS_RTS; }
 static inline struct qp *qp_of(const struct id *id) { return id ? (struct qp *)id->rdma.qp : NULL; }
 static inline void *slot(const struct ring *r, uint32_t i) { return r->slots + (size_t)(i & r->mask) * r->stride; }
