@@ -102,7 +102,7 @@ func TestWindows(t *testing.T) {
 		copy(a.memory, hello)
 		b.receive(b.memory[100:])
 		a.mustPost(write, work{op: cgo.OpSendInvalidate, more: func(wr *cgo.SendWR) { wr.SetInvalidate(key) }})
-		invalidated, ok := poll(b.recvCQ)[0].Invalidated()
+		invalidated, ok := poll(b.recvCQ)[0].Invalidated(false)
 		assert.True(t, ok)
 		assert.Equal(t, key, invalidated)
 

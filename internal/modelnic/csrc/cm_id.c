@@ -52,7 +52,7 @@ EXPORT int rdma_destroy_id(struct rdma_cm_id *rdma)
 		wait_for_change();
 	if (is_dead(&id->life, __func__))
 		return fail(EINVAL);
-	if (rdma->qp) {
+	if (id->qp) {
 		misuse(id->life.nic, __func__, "the id still has its queue pair");
 		return fail(EBUSY);
 	}

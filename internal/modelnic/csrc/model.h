@@ -239,6 +239,7 @@ struct id {
 	struct rdma_cm_id rdma;
 	struct life life; // its nic is NULL until the id is bound to a device
 	struct id *next, *peer;
+	struct qp *qp; // the kernel's view: a caller may clear rdma.qp at any time
 	enum id_state state;
 	struct ibv_sa_path_rec path;
 	struct rdma_conn_param offer; // what the dialer passed to connect
@@ -257,7 +258,7 @@ static inline bool is_atomic(const struct send_wqe *w)
 	return w->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || w->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
 }
 static inline bool can_respond(const struct qp *qp) { return qp && qp->state == IBV_QPS_RTS; }
-static inline struct qp *qp_of(const struct id *id) { return id ? (struct qp *)id->rdma.qp : NULL; }
+static inline struct qp *qp_of(const struct id *id) { return id ? id->qp : NULL; }
 static inline void *slot(const struct ring *r, uint32_t i) { return r->slots + (size_t)(i & r->mask) * r->stride; }
 static inline void *pointer(uint64_t addr) { return (void *)(uintptr_t)addr; }
 static inline int fail(int error) { return errno = error, -1; }

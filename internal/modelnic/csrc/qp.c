@@ -59,7 +59,7 @@ static bool is_usable(struct ibv_cq *cq, const struct ibv_context *context)
 static bool can_create(const struct id *id, struct pd *pd, const struct ibv_qp_init_attr *init)
 {
 	struct ibv_context *context = id->rdma.verbs;
-	if (!context || id->rdma.qp || !pd || is_dead(&pd->life, "rdma_create_qp") || pd->ibv.context != context)
+	if (!context || id->qp || !pd || is_dead(&pd->life, "rdma_create_qp") || pd->ibv.context != context)
 		return false;
 	if (init->qp_type != IBV_QPT_RC || !is_usable(init->send_cq, context) || !is_usable(init->recv_cq, context))
 		return false;
@@ -111,6 +111,7 @@ EXPORT int rdma_create_qp(struct rdma_cm_id *rdma, struct ibv_pd *pd, struct ibv
 	qp->state = IBV_QPS_INIT;
 	qp->signal_all = init->sq_sig_all;
 	qp->id = id;
+	id->qp = qp;
 	open_queues(qp, &init->cap);
 	count_user(qp, +1);
 	PUSH(qp->life.nic->qps, qp);
@@ -146,7 +147,7 @@ void enter_error(struct qp *qp)
 void break_qp(struct qp *qp)
 {
 	enter_error(qp);
-	if (is_iwarp(qp->life.nic) && qp->id && !is_removed(qp->ibv.context))
+	if (is_iwarp(qp->life.nic) && !is_removed(qp->ibv.context))
 		lose_connection(qp->id);
 }
 
@@ -192,6 +193,7 @@ static void detach(struct qp *qp)
 	qp->state = IBV_QPS_ERR;
 	stream_discard(qp);
 	break_qp(qp);
+	qp->id->qp = NULL;
 	qp->id->rdma.qp = NULL;
 	if (qp->peer) {
 		qp->peer->peer = NULL;
@@ -200,17 +202,10 @@ static void detach(struct qp *qp)
 	UNLINK(qp->life.nic->qps, qp);
 }
 
-EXPORT void rdma_destroy_qp(struct rdma_cm_id *rdma)
+static int destroy_qp(struct qp *qp)
 {
-	LOCKED;
-	struct id *id = (struct id *)rdma;
-	struct qp *qp = (struct qp *)rdma->qp;
-	if (is_dead(&id->life, __func__))
-		return;
-	if (!qp) {
-		misuse(id->life.nic, __func__, "the id has no queue pair");
-		return;
-	}
+	if (is_dead(&qp->life, "ibv_destroy_qp"))
+		return errno = EINVAL;
 	detach(qp);
 	discard_async(qp->ibv.context, qp);
 	await_acknowledgements(&qp->life);
@@ -220,4 +215,26 @@ EXPORT void rdma_destroy_qp(struct rdma_cm_id *rdma)
 	free(qp->sq.slots);
 	free(qp->rq.slots);
 	bury(qp, &qp->life);
+	return 0;
+}
+
+EXPORT int ibv_destroy_qp(struct ibv_qp *ibv)
+{
+	LOCKED;
+	struct qp *qp = (struct qp *)ibv;
+	if (!qp->life.destroyed && qp->id->rdma.qp)
+		misuse(qp->life.nic, __func__, "librdmacm still refers to the queue pair");
+	return destroy_qp(qp);
+}
+
+EXPORT void rdma_destroy_qp(struct rdma_cm_id *rdma)
+{
+	LOCKED;
+	struct id *id = (struct id *)rdma;
+	if (is_dead(&id->life, __func__))
+		return;
+	if (rdma->qp)
+		destroy_qp(id->qp);
+	else
+		misuse(id->life.nic, __func__, "the id has no queue pair");
 }
