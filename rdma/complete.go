@@ -42,12 +42,20 @@ func (c *Conn) completeReceive(index, length int) {
 	}
 }
 
-// violation ends the connection of a peer that broke the protocol, and returns the error.
-func (c *Conn) violation(what error) error {
-	err := failure("", c.route, endpoint.CauseProtocolError, fmt.Errorf("the peer sent %w", what))
+// violation ends the connection of a peer that broke the protocol.
+func (c *Conn) violation(what error) {
 	c.in.deaf = true
-	c.end(err)
-	return err
+	c.end(c.protocolError(what))
+}
+
+// badRecord is violation for a fault that Recv finds, and can never get past.
+func (c *Conn) badRecord(what error) {
+	c.in.err = c.protocolError(what)
+	c.violation(what)
+}
+
+func (c *Conn) protocolError(what error) error {
+	return failure("", c.route, endpoint.CauseProtocolError, fmt.Errorf("the peer sent %w", what))
 }
 
 func (c *Conn) takeFrame(index int, frame []byte) error {

@@ -72,18 +72,21 @@ func (c *Conn) checkAlive() {
 		return
 	}
 	p, period := &c.probe, c.cfg.KeepAlive
+	// On a common grid, the checks of many connections share one wake-up.
+	tick := period/8 + 1
+	offGrid := now() % tick
 	if p.silences++; p.heard {
 		p.silences, p.heard = 0, false
 	}
 	switch p.silences {
 	case 0:
-		p.keepAlive.Reset(period)
+		p.keepAlive.Reset(8*tick - offGrid)
 	case 1:
 		p.due = true
-		p.keepAlive.Reset(period - period/8)
+		p.keepAlive.Reset(7*tick - offGrid)
 		c.pump()
 	case 2:
-		p.keepAlive.Reset(period / 8)
+		p.keepAlive.Reset(tick)
 	default:
 		c.end(failure("", c.route, endpoint.CauseTimedOut, fmt.Errorf("no answer to a keepalive probe in %v", period)))
 	}

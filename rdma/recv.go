@@ -117,11 +117,11 @@ func (c *Conn) takeSmall(buf []byte) ([]byte, bool) {
 	if t != wire.Message || len(payload) > c.limit {
 		return nil, false
 	}
-	msg := append(buf[:0], payload...)
+	buf = append(buf[:0], payload...)
 	in.pop(payload)
-	c.stats.BytesCopied += uint64(len(msg))
-	c.countReceived(len(msg))
-	return msg, true
+	c.stats.BytesCopied += uint64(len(buf))
+	c.countReceived(len(buf))
+	return buf, true
 }
 
 func (c *Conn) countReceived(size int) {

@@ -38,7 +38,7 @@ func (c *Conn) assemble(buf []byte) bool {
 	case a.source.Length > 0:
 		return c.pull()
 	case a.committed && a.damaged && !c.ended:
-		in.err = c.violation(errors.New("a commit of a message that it had withdrawn"))
+		c.badRecord(errors.New("a commit of a message that it had withdrawn"))
 	case a.committed, in.isEmpty():
 		return false
 	default:
@@ -46,7 +46,7 @@ func (c *Conn) assemble(buf []byte) bool {
 		if err == nil {
 			return progressed
 		}
-		in.err = c.violation(err)
+		c.badRecord(err)
 	}
 	return true
 }

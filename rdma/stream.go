@@ -149,7 +149,7 @@ func (c *Conn) takeBytes(p []byte) (n int) {
 			err = errors.New("a piece of a large message on a stream")
 		}
 		if err != nil {
-			in.err = c.violation(err)
+			c.badRecord(err)
 			break
 		}
 		copied := copy(p[n:], payload[in.streamed:])
