@@ -1,6 +1,7 @@
 package endpointtest_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"reflect"
@@ -18,7 +19,14 @@ var (
 )
 
 func TestRigs(t *testing.T) {
-	rig.Each(t, func(t *testing.T, r rig.Rig) { endpointtest.Run(t, configFor(r)) })
+	rig.Each(t, func(t *testing.T, r rig.Rig) {
+		cfg := configFor(r)
+		cfg.Dials = 2000
+		if r.Name == "soft" || r.Name == "model-roce" {
+			cfg.Dials = 300 // They connect as soft-direct and model-ib do.
+		}
+		endpointtest.Run(t, cfg)
+	})
 }
 
 func TestModelWithTheQuirksOfSiw(t *testing.T) {
@@ -38,9 +46,6 @@ func configFor(r rig.Rig) endpointtest.Config {
 			HoldLink: r.Faults.Hold, DropLink: r.Faults.Drop, Crash: r.Faults.Crash, RemoveDevice: r.Faults.RemoveDevice,
 		},
 	}
-	if r.NIC == nil {
-		cfg.Dials = 1000 // Each costs a TCP port for a minute.
-	}
 	if r.Faults.Resources != nil {
 		cfg.Faults.Resources = func() map[string]int64 {
 			counts := map[string]int64{}
@@ -52,6 +57,8 @@ func configFor(r rig.Rig) endpointtest.Config {
 	}
 	if r.NIC != nil {
 		cfg.Source = r.NIC.SecondAddr
+		// Enough for RoCE's longest message, and to go past InfiniBand's in segments.
+		cfg.MaxBuffer = cmp.Or(cfg.MaxBuffer, 36<<20)
 		cfg.Faults.Stalls, cfg.Faults.ConnectionEvents = stalls(r.NIC), connectionEvents(r.NIC)
 	}
 	return cfg
