@@ -1,0 +1,89 @@
+package project
+
+import (
+	"go/ast"
+	"io/fs"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+var (
+	goBlock = regexp.MustCompile("(?s)(?:<!-- from (\\S+) -->\n+)?```go\n(.*?)```")
+	anyCode = regexp.MustCompile("(?s)```.*?```|`[^`]*`")
+	link    = regexp.MustCompile(`\]\(([^)#:]+)(?:#[^)]*)?\)`)
+)
+
+func codeLines(text string) []string {
+	var lines []string
+	for line := range strings.Lines(text) {
+		if line = strings.Join(strings.Fields(line), " "); line != "" && line != "// ..." {
+			lines = append(lines, line)
+		}
+	}
+	return lines
+}
+
+// A block is either a whole program, which TestUseFromAnotherModule runs, or
+// an excerpt of a file that the compiler sees.
+func TestGoInTheManualIsCompiled(t *testing.T) {
+	for _, page := range files(t, ".md") {
+		for _, block := range goBlock.FindAllStringSubmatch(read(t, page), -1) {
+			from, code := block[1], block[2]
+			if page == "README.md" && code == readmeProgram(t) {
+				continue
+			}
+			if !assert.True(t, strings.HasSuffix(from, ".go"), "%s: no <!-- from FILE.go --> before\n%s", page, code) {
+				continue
+			}
+			rest := codeLines(read(t, from))
+			for _, line := range codeLines(code) {
+				at := slices.Index(rest, line)
+				if !assert.GreaterOrEqual(t, at, 0, "%s: %s no longer has the line %q", page, from, line) {
+					break
+				}
+				rest = rest[at+1:]
+			}
+		}
+	}
+}
+
+func TestLinksResolve(t *testing.T) {
+	for _, page := range files(t, ".md") {
+		for _, match := range link.FindAllStringSubmatch(anyCode.ReplaceAllString(read(t, page), ""), -1) {
+			_, err := fs.Stat(tree, path.Join(path.Dir(page), match[1]))
+			assert.NoError(t, err, page)
+		}
+	}
+}
+
+func TestReadmeListsEveryPage(t *testing.T) {
+	readme := read(t, "README.md")
+	for _, page := range files(t, ".md") {
+		if within(page, "docs") {
+			assert.Contains(t, readme, "("+page+")")
+		}
+	}
+}
+
+func TestPublicPackagesHaveACommentAndAnExample(t *testing.T) {
+	public, commented, shown := map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, file := range sources(t) {
+		if !file.isTest && !isInternal(file.dir) && file.syntax.Name.Name != "main" {
+			public[file.dir] = true
+			commented[file.dir] = commented[file.dir] || file.syntax.Doc != nil
+		}
+		shown[file.dir] = shown[file.dir] || file.isTest && slices.ContainsFunc(file.syntax.Decls, func(decl ast.Decl) bool {
+			function, ok := decl.(*ast.FuncDecl)
+			return ok && strings.HasPrefix(function.Name.Name, "Example")
+		})
+	}
+	for dir := range public {
+		assert.True(t, commented[dir], "%s has no package comment", dir)
+		assert.True(t, shown[dir], "%s has no Example", dir)
+	}
+}
