@@ -35,6 +35,7 @@ CALL(struct ibv_cq *, ibv_create_cq, (c, n, NULL, ch, 0), struct ibv_context *c,
 CALL(int, ibv_destroy_cq, (cq), struct ibv_cq *cq)
 CALL(struct ibv_srq *, ibv_create_srq, (pd, a), struct ibv_pd *pd, struct ibv_srq_init_attr *a)
 CALL(int, ibv_destroy_srq, (srq), struct ibv_srq *srq)
+CALL(int, ibv_destroy_qp, (qp), struct ibv_qp *qp)
 CALL(int, ibv_modify_qp, (qp, a, mask), struct ibv_qp *qp, struct ibv_qp_attr *a, int mask)
 
 CALL(struct ibv_context **, rdma_get_devices, (n), int *n)

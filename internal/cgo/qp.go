@@ -57,6 +57,16 @@ func (id ID) CreateQP(cfg QPConfig) (QP, error) {
 // DestroyQP frees the identifier's queue pair.
 func (id ID) DestroyQP() { C.call_rdma_destroy_qp(id.lib, id.c) }
 
+// DisownQP makes librdmacm forget the identifier's queue pair, which it would
+// otherwise modify while fetching some events. It must not run beside TakeEvent.
+func (id ID) DisownQP() { id.c.qp = nil }
+
+// Destroy frees a queue pair that was disowned.
+func (q QP) Destroy() error {
+	result, errno := C.call_ibv_destroy_qp(q.lib, q.c)
+	return check("ibv_destroy_qp", result, errno)
+}
+
 // Number returns the number that completions carry.
 func (q QP) Number() uint32 { return uint32(q.c.qp_num) }
 

@@ -25,6 +25,7 @@
 	X(void, ibv_ack_cq_events, (struct ibv_cq *, unsigned int)) \
 	X(struct ibv_srq *, ibv_create_srq, (struct ibv_pd *, struct ibv_srq_init_attr *)) \
 	X(int, ibv_destroy_srq, (struct ibv_srq *)) \
+	X(int, ibv_destroy_qp, (struct ibv_qp *)) \
 	X(int, ibv_modify_qp, (struct ibv_qp *, struct ibv_qp_attr *, int))
 
 /* Absent before rdma-core 32. Without it a route lacks its GID's index and type. */

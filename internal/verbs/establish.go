@@ -64,6 +64,9 @@ func (c *conn) terms(params endpoint.Params) cgo.Terms {
 	}
 	if c.offer != nil {
 		terms.InboundReads = min(terms.InboundReads, c.offer.InboundReads)
+		if quirks.RaisesInboundReads {
+			terms.InboundReads = min(c.offer.InboundReads, c.route.Capabilities.MaxInboundReads)
+		}
 		terms.OutboundReads = min(terms.OutboundReads, c.offer.OutboundReads)
 	}
 	if quirks.PowerOfTwoReads && terms.OutboundReads > 0 {

@@ -90,7 +90,10 @@ func TestNothingLeaksWhenAnAllocationFails(t *testing.T) {
 }
 
 func TestCloseDoesNotWaitForABlockedConnect(t *testing.T) {
-	r := rig.Model(t, modelnic.IWARP)
+	rig.EachModel(t, testBlockedConnect)
+}
+
+func testBlockedConnect(t *testing.T, r rig.Rig) {
 	a := newSide(t, resolve(t, r.Backend, netip.AddrPortFrom(r.Addr, 7471)), endpoint.Config{})
 	a.receive(t, endpoint.Recv{ID: 1})
 	release := r.NIC.Stall(modelnic.StageConnectCall)

@@ -45,6 +45,8 @@ type Quirks struct {
 	SilentOffers bool
 	// PowerOfTwoReads means that the device rounds its outbound credits up.
 	PowerOfTwoReads bool
+	// RaisesInboundReads means that accepting grants the peer all the credits it asks for.
+	RaisesInboundReads bool
 	// NoFencedReads means that a Read must not carry the fence flag.
 	NoFencedReads bool
 	// NoEmptyLists means that a request needs a segment, if only an empty one.

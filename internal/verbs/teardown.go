@@ -27,7 +27,7 @@ const (
 	explanationWait = time.Second
 	// detachWait bounds the wait for IBV_EVENT_QP_LAST_WQE_REACHED.
 	detachWait = 250 * time.Millisecond
-	// stuckWait is how long Close waits for a handshake that cannot be interrupted.
+	// stuckWait is the patience for a handshake that cannot be interrupted.
 	stuckWait = 100 * time.Millisecond
 	// The pauses between looks at a draining send queue. Its completion queue's
 	// events belong to the application's Wait.
@@ -100,7 +100,7 @@ func (c *conn) teardown() {
 	c.awaitDetach()
 	c.adapter.detach(c)
 	if !c.stuck {
-		c.destroyQP(connected)
+		c.destroyQP()
 	}
 	c.workQueues((*workQueue).finish)
 	if c.shared != nil {
@@ -108,7 +108,7 @@ func (c *conn) teardown() {
 	}
 	close(c.ended)
 	if c.stuck {
-		c.destroyQP(connected)
+		c.destroyQP()
 	}
 	c.releaseQueues()
 	if connected {
@@ -148,7 +148,11 @@ func (c *conn) stop() bool {
 	c.stuck = call != nil && !c.answered && c.adapter.quirks.SlowHandshake
 	c.mu.Unlock()
 	if call != nil && !c.stuck {
-		<-call
+		select {
+		case <-call:
+		case <-time.After(stuckWait):
+			c.stuck = true
+		}
 	}
 	c.mu.Lock()
 	connected := c.answer != nil && !c.stuck
@@ -188,17 +192,14 @@ func (c *conn) awaitDetach() {
 	c.recvQueue.settle(func() {})
 }
 
-func (c *conn) destroyQP(connected bool) {
+func (c *conn) destroyQP() {
 	if c.call != nil {
 		<-c.call
 	}
 	c.domain.unbindWindows(&c.send)
-	if !connected && !c.adapter.quirks.SlowHandshake {
-		// librdmacm modifies the queue pair while it fetches the peer's reply.
-		c.id.hub.events.mu.Lock()
-		defer c.id.hub.events.mu.Unlock()
-	}
-	c.id.DestroyQP()
+	// Destroying can block, so only the disowning holds up the hub's events.
+	c.id.hub.events.between(c.id.DisownQP)
+	_ = c.qp.Destroy()
 }
 
 func (c *conn) workQueues(do func(*workQueue)) {

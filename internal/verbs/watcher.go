@@ -55,5 +55,12 @@ func (w *watcher) catchUp() {
 	}
 }
 
+// between runs f while no event is being fetched or handled.
+func (w *watcher) between(f func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	f()
+}
+
 // stop returns once no handler runs, so a handler must not call it.
 func (w *watcher) stop() { _ = w.file.Close() }

@@ -53,7 +53,7 @@ func quirks(device cgo.DeviceInfo) verbs.Quirks {
 	q := verbs.Quirks{SlowHandshake: true, PeerViewOnConnect: true, SilentOffers: true}
 	q.NoEmptyLists, q.NoLastReceiveEvent = true, true
 	if device.Vendor == siwVendor {
-		q.PowerOfTwoReads, q.NoFencedReads, q.MaxInline = true, true, 80
+		q.PowerOfTwoReads, q.RaisesInboundReads, q.NoFencedReads, q.MaxInline = true, true, true, 80
 		// siw's provider takes the mapping offset 0x90000 for "none", and fails
 		// whichever queue is given it. One of 1 MiB at offset 0 covers it.
 		q.GuardQueue = 32768
