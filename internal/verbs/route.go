@@ -64,6 +64,7 @@ func (p *port) capabilities() endpoint.Capabilities {
 	caps.MaxDepth, caps.MaxCompletions = device.MaxDepth, device.MaxCompletions
 	caps.MaxSegments, caps.MaxReadSegments = device.MaxSegments, min(max(device.MaxReadSegments, 1), device.MaxSegments)
 	caps.MaxInline = cmp.Or(p.adapter.quirks.MaxInline, inlineCeiling)
+	caps.InboundReadsRaised = p.adapter.quirks.RaisesInboundReads
 	caps.MaxInboundReads, caps.MaxOutboundReads = min(device.MaxInboundReads, maxReads), min(device.MaxOutboundReads, maxReads)
 	return caps
 }
