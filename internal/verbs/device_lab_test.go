@@ -61,6 +61,15 @@ func TestLabLoopbackIsNotEveryAddress(t *testing.T) {
 	require.ErrorIs(t, err, endpoint.CauseNoDevice)
 }
 
+func TestLabATakenPortIsInUse(t *testing.T) {
+	backend, everywhere := merged(t), netip.IPv6Unspecified()
+	for _, addrs := range [][2]netip.Addr{{everywhere, everywhere}, {everywhere, lab.RoCE}, {lab.RoCE6, everywhere}, {lab.RoCE, lab.RoCE}} {
+		port := listen(t, backend, addrs[0]).Addr().Port()
+		_, err := backend.Listen(patient(t), netip.AddrPortFrom(addrs[1], port), endpoint.BackendOptions{})
+		require.ErrorIs(t, err, endpoint.CauseAddressInUse, addrs)
+	}
+}
+
 func TestLabVLAN(t *testing.T) {
 	backend, addr := merged(t), netip.MustParseAddr("203.0.113.129")
 	lab.Shell(t, `modprobe -d $LAB_MODULES 8021q

@@ -78,6 +78,16 @@ func (e *engine) remove(context cgo.Context) {
 	}
 }
 
+// lostDevice reports whether a device left while it was idle, and so told nobody.
+func (e *engine) lostDevice() bool {
+	known := e.knownAdapters()
+	if len(known) == 0 {
+		return false
+	}
+	devices, err := e.lib.Devices()
+	return err == nil && slices.ContainsFunc(known, func(a *adapter) bool { return !slices.Contains(devices, a.info.Device) })
+}
+
 // forgetRemoved makes librdmacm notice the devices that have gone, and close
 // each with its last identifier. Until then the kernel cannot finish removing one.
 func (e *engine) forgetRemoved() {

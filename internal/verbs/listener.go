@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"syscall"
 
@@ -120,7 +121,7 @@ func (l *listener) add(local netip.AddrPort) error {
 		err = id.KeepToFamily()
 	}
 	if err == nil {
-		err = id.Bind(local)
+		err = bind(id, local)
 	}
 	if err != nil {
 		return err
@@ -135,6 +136,19 @@ func (l *listener) add(local netip.AddrPort) error {
 		p.adapter.release()
 	}
 	return id.Listen(backlog)
+}
+
+// bind tells apart the two meanings of EADDRNOTAVAIL: rdma_cm also gives it for
+// a port that is taken, if either side is a wildcard.
+func bind(id *identifier, local netip.AddrPort) error {
+	err := id.Bind(local)
+	if !errors.Is(err, syscall.EADDRNOTAVAIL) || local.Port() == 0 {
+		return err
+	}
+	if id.Bind(netip.AddrPortFrom(local.Addr(), 0)) == nil {
+		return os.NewSyscallError("rdma_bind_addr", syscall.EADDRINUSE)
+	}
+	return err
 }
 
 func (l *listener) hold(a *adapter) {

@@ -4,7 +4,6 @@ package verbs
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -37,10 +36,10 @@ func (b *backend) Resolve(ctx context.Context, remote netip.AddrPort, opts endpo
 	t, err := b.resolve(ctx, id, remote, opts)
 	if err != nil {
 		id.close()
-		if err = b.failed("resolve", remote, err); !errors.Is(err, endpoint.CauseCanceled) && len(e.knownAdapters()) > 0 {
-			e.forgetRemoved() // A device that left while it was idle told nobody.
+		if ctx.Err() == nil && e.lostDevice() {
+			e.forgetRemoved()
 		}
-		return nil, err
+		return nil, b.failed("resolve", remote, err)
 	}
 	return t, nil
 }
