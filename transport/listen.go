@@ -17,8 +17,8 @@ import (
 //
 // On an interface with an iWARP device, that device also serves the clients
 // that use soft iWARP. A listener on every address outlives the removal of a
-// device, and serves it again when it returns. One that began with no usable
-// device serves soft iWARP alone.
+// device, and serves it again when it returns; one on a single address ends with
+// its device. One that began with no usable device serves soft iWARP alone.
 func Listen(ctx context.Context, addr string, opts *Options) (*endpoint.Listener, error) {
 	opts = opts.orDefault()
 	local, err := localAddr(ctx, addr)

@@ -87,8 +87,9 @@ func TestLabListenerOutlivesItsDevices(t *testing.T) {
 	lab.Require(t)
 	port := serve(t, ":0", nil)
 	servesEveryone(t, port)
-	lab.Shell(t, "rdma link del siw0; rdma link del rxe0")
+	lab.Shell(t, "rdma link del rxe0")
 	reaches(t, lab.RoCE, port, nil, "soft-iwarp to soft-iwarp")
+	lab.Shell(t, "rdma link add rxe0 type rxe netdev roce0; rdma link del siw0")
 
 	// Once the listener serves a new interface, it has had its chance to take siw's.
 	lab.Shell(t, "ip link add late0 type veth peer name late0p; ip addr add 203.0.113.201/30 dev late0; ip link set late0p up; ip link set late0 up")
@@ -97,7 +98,7 @@ func TestLabListenerOutlivesItsDevices(t *testing.T) {
 		return err == nil
 	}, time.Minute, 100*time.Millisecond)
 
-	lab.Shell(t, "ip link del late0; rdma link add rxe0 type rxe netdev roce0; rdma link add siw0 type siw netdev iwarp0")
+	lab.Shell(t, "ip link del late0; rdma link add siw0 type siw netdev iwarp0")
 	servesEveryone(t, port)
 	servesEveryone(t, serve(t, ":0", nil))
 }

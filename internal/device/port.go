@@ -178,7 +178,7 @@ func (p *Port) PathMTU(link Interface) int {
 	room := link.MTU - roceHeaders
 	switch p.Transport {
 	case endpoint.IWARP:
-		return link.MTU
+		room = link.MTU // Verbs reports this too in the steps of InfiniBand.
 	case endpoint.IB:
 		// In connected mode, IPoIB's MTU says nothing about the fabric's.
 		if room = link.MTU + ipoibHeader; room > maxIBMTU {

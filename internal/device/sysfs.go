@@ -1,12 +1,13 @@
 package device
 
 import (
-	"io"
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/Mellanox/rdmamap"
 )
@@ -43,17 +44,21 @@ func inSysfs[T any](h Host, call func() T) T {
 const maxAttribute = 4096
 
 // readText returns an attribute without its padding, or "" if it cannot be read.
+// A GID table is a thousand of them, and package os would add each to its poller.
 func readText(elem ...string) string {
-	file, err := os.Open(filepath.Join(elem...))
-	if err != nil {
-		return ""
+	fd, err := syscall.Open(filepath.Join(elem...), syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_NONBLOCK, 0)
+	if err == nil {
+		defer syscall.Close(fd)
+		var text [maxAttribute]byte
+		var n int
+		if n, err = syscall.Read(fd, text[:]); err == nil {
+			return strings.TrimSpace(string(text[:n]))
+		}
 	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxAttribute))
-	if err != nil {
-		return ""
+	if errors.Is(err, syscall.EINTR) {
+		return readText(elem...)
 	}
-	return strings.TrimSpace(string(text))
+	return ""
 }
 
 // readInt reads a decimal or a 0x number.
