@@ -34,7 +34,7 @@ func TestAddressesAsPeopleTypeThem(t *testing.T) {
 	require.NoError(t, err)
 	for text, want := range map[string]string{
 		"192.0.2.1:7000":         "[192.0.2.1:7000]",
-		" 192.0.2.1\n":           "[192.0.2.1:7471]",
+		"192.0.2.1":              "[192.0.2.1:7471]",
 		"[::ffff:192.0.2.1]:1":   "[192.0.2.1:1]",
 		"[2001:db8::1]:65535":    "[[2001:db8::1]:65535]",
 		"[2001:db8::1:80]":       "[[2001:db8::1:80]:7471]",
@@ -48,7 +48,7 @@ func TestAddressesAsPeopleTypeThem(t *testing.T) {
 		"[::]:80":                "[127.0.0.1:80 [::1]:80]",
 		"0.0.0.0:80":             "[127.0.0.1:80]",
 	} {
-		remotes, err := remoteAddrs(t.Context(), text, netip.Addr{})
+		remotes, err := remoteAddrs(t.Context(), " "+text+"\n", netip.Addr{})
 		assert.NoError(t, err, text)
 		assert.Equal(t, want, fmt.Sprint(remotes), text)
 	}

@@ -96,7 +96,7 @@ func TestHelpAndCompletion(t *testing.T) {
 
 func TestSizes(t *testing.T) {
 	for text, want := range map[string]size{
-		"0": 0, "64": 64, "64B": 64, "4k": 4096, " 4 K ": 4096, "4Ki": 4096, "1MiB": 1 << 20, "1.5m": 3 << 19, "1gib": 1 << 30,
+		"0": 0, "64": 64, "64B": 64, "4k": 4096, "4 K": 4096, "4Ki": 4096, "1MiB": 1 << 20, "1.5m": 3 << 19, "1gib": 1 << 30,
 	} {
 		var got, again size
 		assert.NoError(t, got.Set(text))

@@ -59,7 +59,7 @@ func (l *testList) Set(text string) error {
 	return nil
 }
 
-func (l *testList) String() string { return strings.Trim(fmt.Sprint(*l), "[]") }
+func (l *testList) String() string { return strings.Join(mapAll(*l, test.String), ",") }
 
 func (*testList) Type() string { return "LIST" }
 
