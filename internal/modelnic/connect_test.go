@@ -132,7 +132,7 @@ func TestOnePortSpaceForAllNICs(t *testing.T) {
 	require.NoError(t, wildcard.id.Listen(8))
 	for _, nic := range []*modelnic.NIC{ib, iwarp} {
 		addr := netip.AddrPortFrom(nic.Addr, wildcard.addr().Port())
-		assert.ErrorIs(t, newSide(t, nic).id.Bind(addr), unix.EADDRINUSE)
+		assert.ErrorIs(t, newSide(t, nic).id.Bind(addr), unix.EADDRNOTAVAIL, "what rdma_cm says where a wildcard has the port")
 		require.NoError(t, dialer(t, nic, addr, defaults).id.Connect(cgo.Terms{}))
 		assert.Equal(t, addr, wildcard.await(cgo.EventConnectRequest).ID.Path().Local)
 	}

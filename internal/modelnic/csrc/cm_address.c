@@ -38,15 +38,16 @@ static bool overlaps(const struct id *id, const struct sockaddr_in *addr)
 	return is_wildcard(own) || is_wildcard(addr) || own->sin_addr.s_addr == addr->sin_addr.s_addr;
 }
 
-static bool is_taken(const struct id *id, bool listening)
+// conflict returns why an id cannot have its port, or 0. rdma_cm has two errors for that.
+static int conflict(const struct id *id, bool listening)
 {
 	FOR_EACH(other, ids) {
 		bool shares = id->reuse_addr && other->reuse_addr && !listening && other->state != ID_LISTENING;
 		bool apart = is_v6_only(id) && source(other)->sin_family == AF_INET;
 		if (other != id && !shares && !apart && overlaps(other, source(id)))
-			return true;
+			return is_wildcard(source(id)) || is_wildcard(source(other)) ? EADDRNOTAVAIL : EADDRINUSE;
 	}
-	return false;
+	return 0;
 }
 
 static bool is_port_used(uint16_t port)
@@ -61,7 +62,8 @@ static bool take_port(struct id *id)
 {
 	static unsigned next;
 	if (local_port(id))
-		return id->owns_port = !is_taken(id, false);
+		return id->owns_port = !(errno = conflict(id, false));
+	errno = EADDRNOTAVAIL;
 	for (int tried = 0; tried < FREE_PORTS && !id->owns_port; tried++) {
 		uint16_t port = FIRST_FREE_PORT + next++ % FREE_PORTS;
 		if ((id->owns_port = !is_port_used(port)))
@@ -86,7 +88,7 @@ static int bind_id(struct id *id, const struct sockaddr *addr)
 	if (!is_wildcard(source(id)) && !(nic && is_host(source(id))))
 		return fail(nic ? EADDRNOTAVAIL : ENODEV);
 	if (!take_port(id))
-		return fail(EADDRINUSE);
+		return -1;
 	if (nic) {
 		attach_id(id, nic);
 		host_gid(nic, host_of(source(id)), &id->rdma.route.addr.addr.ibaddr.sgid);
@@ -108,8 +110,8 @@ EXPORT int rdma_listen(struct rdma_cm_id *rdma, int backlog)
 	struct id *id = (struct id *)rdma;
 	if (is_dead(&id->life, __func__) || id->state != ID_BOUND)
 		return fail(EINVAL);
-	if (is_taken(id, true))
-		return fail(EADDRINUSE);
+	if ((errno = conflict(id, true)))
+		return -1;
 	id->backlog = backlog > 0 ? MIN(backlog, MAX_BACKLOG) : MAX_BACKLOG;
 	id->state = ID_LISTENING;
 	return 0;
