@@ -19,12 +19,13 @@ type rules struct {
 // postRecv posts the receives that come before the first invalid one.
 func (r *rules) postRecv(queue BackendRecvQueue, recvs []Recv) (int, error) {
 	var refusal error
-	for i := range recvs {
+	for i := 0; i < len(recvs); i++ {
 		recv := &recvs[i]
 		if _, err := r.checkLocal(&recv.Local, recv.More, AccessRecv); err != nil {
 			recvs, refusal = recvs[:i], fmt.Errorf("post recv %d: %w", recv.ID, err)
 			break
 		}
+		i += r.recvsLike(&recv.Local, recvs[i+1:])
 	}
 	if len(recvs) > 0 {
 		if n, err := queue.PostRecv(recvs); err != nil {
@@ -37,12 +38,13 @@ func (r *rules) postRecv(queue BackendRecvQueue, recvs []Recv) (int, error) {
 // postSend posts the operations that come before the first invalid one.
 func (r *rules) postSend(queue BackendEndpoint, ops []Op) (int, error) {
 	var refusal error
-	for i := range ops {
+	for i := 0; i < len(ops); i++ {
 		op := &ops[i]
 		if err := r.checkOp(op); err != nil {
 			ops, refusal = ops[:i], fmt.Errorf("post %v %d: %w", op.Kind, op.ID, err)
 			break
 		}
+		i += r.sendsLike(&op.Local, ops[i+1:])
 	}
 	if len(ops) > 0 {
 		if n, err := queue.PostSend(ops); err != nil {
@@ -50,6 +52,39 @@ func (r *rules) postSend(queue BackendEndpoint, ops []Op) (int, error) {
 		}
 	}
 	return len(ops), refusal
+}
+
+// A batch mostly stays in one region, and then only its bounds are left to check.
+// recvsLike and sendsLike count the leading work that is valid for that reason.
+
+func (r *rules) recvsLike(checked *Segment, recvs []Recv) int {
+	region, memory := r.memoryOf(checked, AccessRecv)
+	for i := range recvs {
+		recv := &recvs[i]
+		if recv.Local.Region != region || len(recv.More) > 0 || !contains(memory, recv.Local.Bytes) {
+			return i
+		}
+	}
+	return len(recvs)
+}
+
+func (r *rules) sendsLike(checked *Segment, ops []Op) int {
+	region, memory := r.memoryOf(checked, AccessSource)
+	for i := range ops {
+		op := &ops[i]
+		if op.Kind != OpSend || op.Flags != 0 || op.Local.Region != region || len(op.More) > 0 || !contains(memory, op.Local.Bytes) {
+			return i
+		}
+	}
+	return len(ops)
+}
+
+// memoryOf returns a segment's region and its memory, if any part of that is valid as a message.
+func (r *rules) memoryOf(s *Segment, need Access) (*Region, []byte) {
+	if !r.usable(s, need) || int64(len(s.Region.buf)) > r.caps.MaxMessage {
+		return nil, nil
+	}
+	return s.Region, s.Region.buf
 }
 
 func (r *rules) checkOp(op *Op) error {

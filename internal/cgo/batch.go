@@ -36,6 +36,12 @@ func (w *SendWR) Set(id uint64, opcode, flags, segments int) {
 	w.c.wr_id, w.c.opcode, w.c.send_flags, w.c.num_sge = C.uint64_t(id), C.int(opcode), C.uint(flags), C.int(segments)
 }
 
+// AddFlags adds to the flags that Set gave.
+func (w *SendWR) AddFlags(flags int) { w.c.send_flags |= C.uint(flags) }
+
+// First returns the first entry of the request's list.
+func (w *SendWR) First() *SGE { return (*SGE)(unsafe.Pointer(w.c.sg_list)) }
+
 // SetRemote sets the target of a Read or Write.
 func (w *SendWR) SetRemote(addr uint64, key uint32) {
 	binary.NativeEndian.PutUint64(w.c.wr[offsetRemoteAddr:], addr)
@@ -75,6 +81,9 @@ type RecvWR struct{ c C.struct_ibv_recv_wr }
 func (w *RecvWR) Set(id uint64, segments int) {
 	w.c.wr_id, w.c.num_sge = C.uint64_t(id), C.int(segments)
 }
+
+// First returns the first entry of the request's list.
+func (w *RecvWR) First() *SGE { return (*SGE)(unsafe.Pointer(w.c.sg_list)) }
 
 // Batch is a chain of requests in C memory, each with a list of its own. It is
 // not safe for concurrent use.

@@ -86,6 +86,9 @@ func (w *WC) QP() uint32 { return uint32(w.c.qp_num) }
 // Length returns the number of bytes received.
 func (w *WC) Length() int { return int(w.c.byte_len) }
 
+// HasFlags reports whether wc_flags announces anything, such as immediate data.
+func (w *WC) HasFlags() bool { return w.c.wc_flags != 0 }
+
 // Written reports whether a Write used up the receive.
 func (w *WC) Written() bool { return w.c.opcode == C.IBV_WC_RECV_RDMA_WITH_IMM }
 

@@ -21,7 +21,10 @@ const maxBatch = 256
 
 // sink takes the completions of one work queue. A work request's id has the
 // sink's index in its upper half; the lower half is the sink's own.
-type sink interface{ absorb(*cgo.WC) }
+type sink interface {
+	// absorb takes the first completion and maybe more of its own, and returns how many.
+	absorb([]cgo.WC) int
+}
 
 // queue is a completion queue.
 type queue struct {
@@ -100,11 +103,12 @@ func (q *queue) collect(n int) bool {
 	if err != nil {
 		q.fail(err)
 	}
-	for i := range completions {
-		wc := &completions[i]
-		if index := wc.ID() >> 32; index < uint64(len(q.sinks)) && q.sinks[index] != nil {
-			q.sinks[index].absorb(wc)
+	for rest := completions; len(rest) > 0; {
+		taken := 1
+		if index := rest[0].ID() >> 32; index < uint64(len(q.sinks)) && q.sinks[index] != nil {
+			taken = q.sinks[index].absorb(rest)
 		}
+		rest = rest[taken:]
 	}
 	return len(completions) == n
 }

@@ -27,23 +27,48 @@ func (c *conn) PostRecv(recvs []endpoint.Recv) (int, error) {
 }
 
 func (r *recvQueue) post(recvs []endpoint.Recv) {
-	c, position := r.conn, r.tail.Load()
-	for i := range recvs {
-		recv := &recvs[i]
-		entries, _ := gather(r.batch.List(i), &recv.Local, recv.More, &c.adapter.quirks)
-		r.batch.Requests[i].Set(r.tag|uint64(position), entries)
-		r.at(position).start(recv.ID, c.endpoint, endpoint.OpRecv, 0, signalled)
-		position++
+	position := r.tail.Load()
+	for n := 0; n < len(recvs); {
+		count := r.prepareRun(recvs[n:], r.batch.Requests[n:], position)
+		if count == 0 {
+			entries, _ := gather(r.batch.List(n), &recvs[n].Local, recvs[n].More, &r.conn.adapter.quirks)
+			r.batch.Requests[n].Set(r.tag|uint64(position), entries)
+			r.at(position).start(recvs[n].ID, endpoint.OpRecv, 0, signalled)
+			count = 1
+		}
+		n, position = n+count, position+uint32(count)
 	}
 	r.tail.Store(position)
 	if !r.refused {
-		r.posted(c.qp.PostRecv(r.batch.Requests[:len(recvs)]))
+		r.posted(r.conn.qp.PostRecv(r.batch.Requests[:len(recvs)]))
 	}
+}
+
+// prepareRun takes the common case in a loop with no calls: the leading receives
+// of one segment in one region.
+func (r *recvQueue) prepareRun(recvs []endpoint.Recv, requests []cgo.RecvWR, position uint32) int {
+	region := recvs[0].Local.Region
+	if len(recvs[0].Local.Bytes) == 0 {
+		return 0
+	}
+	key, id, records := regionOf(&recvs[0].Local).LocalKey, r.tag|uint64(position), r.from(position)
+	recvs = recvs[:min(len(recvs), len(records))]
+	requests, records = requests[:len(recvs)], records[:len(recvs)]
+	for i := range recvs {
+		recv, request := &recvs[i], &requests[i]
+		if recv.Local.Region != region || len(recv.More) > 0 || len(recv.Local.Bytes) == 0 {
+			return i
+		}
+		request.First().Set(recv.Local.Bytes, key)
+		request.Set(id+uint64(i), 1)
+		records[i].start(recv.ID, endpoint.OpRecv, 0, signalled)
+	}
+	return len(recvs)
 }
 
 // describeReceive copies what a successful receive brought.
 func describeReceive(c *endpoint.Completion, wc *cgo.WC, quirks *Quirks) {
-	c.Length = wc.Length()
+	c.Length, c.Flags, c.Immediate, c.InvalidateKey = wc.Length(), 0, 0, 0
 	if data, ok := wc.Immediate(); ok {
 		c.Flags, c.Immediate = endpoint.FlagImmediate, data
 		if wc.Written() {

@@ -36,21 +36,32 @@ func (r *ring) init(depth int) { r.records = make([]record, 1<<bits.Len(uint(max
 
 func (r *ring) at(position uint32) *record { return &r.records[int(position)&(len(r.records)-1)] }
 
+// from returns the records from position to the end of the ring's storage.
+func (r *ring) from(position uint32) []record { return r.records[int(position)&(len(r.records)-1):] }
+
 // emit moves finished records from the head into out.
 func (r *ring) emit(out []endpoint.Completion) int {
 	head := r.head.Load()
 	out = out[:min(len(out), int(r.tail.Load()-head))]
-	position := head
-	for i := range out {
-		record := r.at(position)
-		if record.progress != finished {
-			break
-		}
-		out[i] = record.Completion
-		position++
+	n := emitRun(out, r.from(head))
+	if n == len(r.from(head)) {
+		n += emitRun(out[n:], r.records)
 	}
-	r.head.Store(position)
-	return int(position - head)
+	if n > 0 {
+		r.head.Store(head + uint32(n))
+	}
+	return n
+}
+
+func emitRun(out []endpoint.Completion, records []record) int {
+	out = out[:min(len(out), len(records))]
+	for i := range out {
+		if records[i].progress != finished {
+			return i
+		}
+		out[i] = records[i].Completion
+	}
+	return len(out)
 }
 
 // push adds a record that is already finished.
@@ -77,8 +88,8 @@ func failure(c *endpoint.Completion, status endpoint.Status) endpoint.Completion
 	return endpoint.Completion{ID: c.ID, Endpoint: c.Endpoint, Kind: c.Kind, Status: status}
 }
 
-// start fills the record in place, which is faster than copying one in.
-func (r *record) start(id uint64, e *endpoint.Endpoint, kind endpoint.OpKind, length int, p progress) {
-	r.ID, r.Endpoint, r.Length, r.Kind, r.progress = id, e, length, kind, p
-	r.Flags, r.Immediate, r.InvalidateKey = 0, 0, 0 // The rest is set only by a failure, which is final.
+// start fills the record in place, which is faster than copying one in. Endpoint
+// never changes, a receive's completion sets the rest, and a failure is final.
+func (r *record) start(id uint64, kind endpoint.OpKind, length int, p progress) {
+	r.ID, r.Length, r.Kind, r.progress = id, length, kind, p
 }

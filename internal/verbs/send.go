@@ -45,34 +45,71 @@ func (c *conn) PostSend(ops []endpoint.Op) (int, error) {
 // post posts the operations before the first bind, and returns their number.
 // The last is signalled, so that all complete with no further post.
 func (s *sendQueue) post(ops []endpoint.Op) int {
-	position, quirks, e := s.tail.Load(), &s.conn.adapter.quirks, s.conn.endpoint
+	position, n := s.tail.Load(), 0
 	s.fenced = s.fenced && int32(s.fenceAt-s.head.Load()) > 0
-	for i := 0; i < len(ops); i++ {
-		op, request := &ops[i], &s.batch.Requests[i]
-		if i+1 < len(ops) && ops[i+1].Kind == endpoint.OpBind {
-			ops = ops[:i+1]
+	for n < len(ops) && ops[n].Kind != endpoint.OpBind {
+		count := s.prepareRun(ops[n:], s.batch.Requests[n:], position)
+		if count == 0 {
+			s.prepare(&ops[n], n, position)
+			count = 1
 		}
-		var entries, length int
-		if op.Kind != endpoint.OpInvalidate {
-			entries, length = gather(s.batch.List(i), &op.Local, op.More, quirks)
-		}
-		opcode, flags := cgo.OpSend, cgo.SendInline
-		if op.Kind != endpoint.OpSend || op.Flags != 0 || s.owedFence {
-			opcode, flags = s.translate(op, request, position)
-		}
-		if length == 0 || length > s.maxInline || s.fenced {
-			flags &^= cgo.SendInline
-		}
-		state := quiet
-		if i == len(ops)-1 || length >= signalFrom || flags&cgo.SendSignaled != 0 {
-			state, flags = signalled, flags|cgo.SendSignaled
-		}
-		request.Set(s.tag|uint64(position), opcode, flags, entries)
-		s.at(position).start(op.ID, e, op.Kind, length, state)
-		position++
+		n, position = n+count, position+uint32(count)
 	}
-	s.submit(position, len(ops))
+	s.batch.Requests[n-1].AddFlags(cgo.SendSignaled)
+	s.at(position - 1).progress = signalled
+	s.submit(position, n)
+	return n
+}
+
+// prepareRun is prepare for the common case, in a loop with no calls: the leading
+// Sends or Writes that are short, have no flags and lie in one region.
+func (s *sendQueue) prepareRun(ops []endpoint.Op, requests []cgo.SendWR, position uint32) int {
+	region, kind := ops[0].Local.Region, ops[0].Kind
+	if region == nil || len(ops[0].Local.Bytes) == 0 || kind > endpoint.OpWrite || s.owedFence || s.fenced {
+		return 0
+	}
+	opcode := cgo.OpSend
+	if kind == endpoint.OpWrite {
+		opcode = cgo.OpWrite
+	}
+	key, id, records := regionOf(&ops[0].Local).LocalKey, s.tag|uint64(position), s.from(position)
+	ops = ops[:min(len(ops), len(records))]
+	requests, records = requests[:len(ops)], records[:len(ops)]
+	for i := range ops {
+		op, request := &ops[i], &requests[i]
+		length := len(op.Local.Bytes)
+		if op.Local.Region != region || op.Kind != kind || op.Flags != 0 || len(op.More) > 0 || uint(length-1) >= signalFrom-1 {
+			return i
+		}
+		flags := 0
+		if length <= s.maxInline {
+			flags = cgo.SendInline
+		}
+		request.First().Set(op.Local.Bytes, key)
+		request.Set(id+uint64(i), opcode, flags, 1)
+		request.SetRemote(op.Remote.Addr, op.Remote.Key)
+		records[i].start(op.ID, kind, length, quiet)
+	}
 	return len(ops)
+}
+
+// prepare fills in a request of the batch, and the record at position.
+func (s *sendQueue) prepare(op *endpoint.Op, index int, position uint32) {
+	var entries, length int
+	if op.Kind != endpoint.OpInvalidate {
+		entries, length = gather(s.batch.List(index), &op.Local, op.More, &s.conn.adapter.quirks)
+	}
+	request := &s.batch.Requests[index]
+	opcode, flags := s.translate(op, request, position)
+	if length == 0 || length > s.maxInline || s.fenced {
+		flags &^= cgo.SendInline
+	}
+	state := quiet
+	if length >= signalFrom || flags&cgo.SendSignaled != 0 {
+		state, flags = signalled, flags|cgo.SendSignaled
+	}
+	request.Set(s.tag|uint64(position), opcode, flags, entries)
+	s.at(position).start(op.ID, op.Kind, length, state)
 }
 
 func (s *sendQueue) submit(tail uint32, n int) {

@@ -105,7 +105,12 @@ func (s *sharedRecv) post(recvs []endpoint.Recv) error {
 	return s.srq.PostRecv(s.batch.Requests[:len(recvs)])
 }
 
-func (s *sharedRecv) absorb(wc *cgo.WC) {
+func (s *sharedRecv) absorb(completions []cgo.WC) int {
+	s.absorbOne(&completions[0])
+	return 1
+}
+
+func (s *sharedRecv) absorbOne(wc *cgo.WC) {
 	slot := int(uint32(wc.ID()))
 	if slot >= len(s.slots) || !s.slots[slot].lent {
 		return

@@ -32,6 +32,9 @@ var errEnded = fmt.Errorf("the connection has ended: %w", net.ErrClosed)
 
 func (w *workQueue) open(c *conn, q *queue, depth int) {
 	w.init(depth)
+	for i := range w.records {
+		w.records[i].Endpoint = c.endpoint
+	}
 	w.conn, w.queue, w.depth = c, q, depth
 	w.tag = q.attach(w)
 }
@@ -58,7 +61,37 @@ func (w *workQueue) posted(err error) {
 	}
 }
 
-func (w *workQueue) absorb(wc *cgo.WC) {
+func (w *workQueue) absorb(completions []cgo.WC) int {
+	if n := w.absorbReceives(completions); n > 0 {
+		w.queue.list(&w.ring)
+		return n
+	}
+	w.absorbOne(&completions[0])
+	return 1
+}
+
+// absorbReceives takes the common case in a loop with no calls: the leading
+// completions of consecutive receives that succeeded and carry nothing but data.
+func (w *workQueue) absorbReceives(completions []cgo.WC) int {
+	id, head, tail := completions[0].ID(), w.head.Load(), w.tail.Load()
+	position := uint32(id)
+	if w.flushed || position-head >= tail-head || w.at(position).Kind != endpoint.OpRecv {
+		return 0
+	}
+	records := w.from(position)
+	completions = completions[:min(len(completions), len(records), int(tail-position))]
+	for i := range completions {
+		wc, record := &completions[i], &records[i]
+		if wc.ID() != id+uint64(i) || wc.Status() != cgo.StatusSuccess || wc.HasFlags() || record.progress != signalled {
+			return i
+		}
+		record.Length, record.Flags, record.Immediate, record.InvalidateKey = wc.Length(), 0, 0, 0
+		record.progress = finished
+	}
+	return len(completions)
+}
+
+func (w *workQueue) absorbOne(wc *cgo.WC) {
 	position, head := uint32(wc.ID()), w.head.Load()
 	if w.flushed || position-head >= w.tail.Load()-head {
 		return
@@ -67,7 +100,7 @@ func (w *workQueue) absorb(wc *cgo.WC) {
 	if record.progress > signalled {
 		return
 	}
-	if wc.Status() != cgo.StatusFlushed {
+	if wc.Status() != cgo.StatusFlushed && record.Kind != endpoint.OpRecv {
 		w.cover(position)
 	}
 	if wc.Status() == cgo.StatusSuccess {
@@ -85,9 +118,9 @@ func (w *workQueue) absorb(wc *cgo.WC) {
 // cover finishes the quiet records before position. Signalled ones wait for
 // their own completions: siw completes a Send ahead of an earlier Read.
 func (w *workQueue) cover(position uint32) {
-	covered := w.covered
+	covered, records := w.covered, w.records
 	for ; int32(position-covered) >= 0; covered++ {
-		if record := w.at(covered); record.progress == quiet {
+		if record := &records[int(covered)&(len(records)-1)]; record.progress == quiet {
 			record.progress = finished
 		}
 	}
