@@ -40,6 +40,7 @@ var suite = []struct {
 	{"HalfClose", testHalfClose},
 	{"PeerClosed", testPeerClosed},
 	{"Crash", testCrash},
+	{"KilledPeer", testKilledPeer},
 	{"DeadLink", testDeadLink},
 	{"ZeroCopy", testZeroCopy},
 	{"OneSided", testOneSided},
