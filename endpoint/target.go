@@ -6,7 +6,18 @@ import (
 	"sync"
 )
 
-// pending is a connection that has a route but no endpoint yet.
+// Pending is a connection that has a route but no endpoint yet: a *[Target] or
+// a *[Request]. It lets both sides of a protocol share their set-up code.
+type Pending interface {
+	Route() Route
+	Adapter() Adapter
+	NewEndpoint(cfg Config) (*Endpoint, error)
+	Close() error
+
+	// isPending keeps other types out, so that the interface can grow.
+	isPending()
+}
+
 type pending struct {
 	impl  BackendTarget
 	route Route
@@ -17,6 +28,8 @@ type pending struct {
 	mu   sync.Mutex
 	used bool
 }
+
+func (*pending) isPending() {}
 
 func (p *pending) init(impl BackendTarget, passive bool) {
 	p.impl, p.route, p.passive = impl, impl.Route(), passive

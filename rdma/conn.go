@@ -40,7 +40,7 @@ type Conn struct {
 }
 
 // newConn makes a connection whose receives are posted. It must be started or freed.
-func newConn(from origin, cfg *Config) (*Conn, error) {
+func newConn(from endpoint.Pending, cfg *Config) (*Conn, error) {
 	dev, err := openDevice(from, cfg.RecvDepth)
 	if err != nil {
 		return nil, err

@@ -26,13 +26,6 @@ const (
 	sendDepth = sendSlots + wire.ControlDepth + maxPieces + 1
 )
 
-// origin is a Target or a Request.
-type origin interface {
-	Route() endpoint.Route
-	Adapter() endpoint.Adapter
-	NewEndpoint(endpoint.Config) (*endpoint.Endpoint, error)
-}
-
 // device is what a connection holds of package endpoint, and the memory under it.
 type device struct {
 	domain          *endpoint.Domain
@@ -47,7 +40,7 @@ type device struct {
 	pinned int64
 }
 
-func openDevice(from origin, depth int) (*device, error) {
+func openDevice(from endpoint.Pending, depth int) (*device, error) {
 	d := &device{frameSize: unpinnedFrameSize, depth: cmp.Or(depth, unpinnedDepth)}
 	if d.pins = !from.Route().Capabilities.UnregisteredMemory; d.pins {
 		d.frameSize, d.depth = pinnedFrameSize, cmp.Or(depth, pinnedDepth)
@@ -58,7 +51,7 @@ func openDevice(from origin, depth int) (*device, error) {
 	return d, nil
 }
 
-func (d *device) open(from origin) (err error) {
+func (d *device) open(from endpoint.Pending) (err error) {
 	receives := d.depth + wire.ControlDepth
 	if d.memory, err = offheap.Alloc(scratchSize + controlAreaSize + (sendSlots+receives)*d.frameSize); err != nil {
 		return err

@@ -26,10 +26,7 @@ type rawPeer struct {
 	used   int
 }
 
-func newRawPeer(t *testing.T, from interface {
-	Adapter() endpoint.Adapter
-	NewEndpoint(endpoint.Config) (*endpoint.Endpoint, error)
-},
+func newRawPeer(t *testing.T, from endpoint.Pending,
 ) *rawPeer {
 	t.Helper()
 	domain, err := from.Adapter().NewDomain()

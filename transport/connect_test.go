@@ -17,14 +17,8 @@ import (
 	"github.com/anyrdma/anyrdma/transport"
 )
 
-// side is what a Target and a Request share.
-type side interface {
-	Adapter() endpoint.Adapter
-	NewEndpoint(endpoint.Config) (*endpoint.Endpoint, error)
-}
-
 // withEndpoint lends use an endpoint for s.
-func withEndpoint(s side, use func(*endpoint.Endpoint) error) error {
+func withEndpoint(s endpoint.Pending, use func(*endpoint.Endpoint) error) error {
 	domain, err := s.Adapter().NewDomain()
 	if err != nil {
 		return err

@@ -34,12 +34,7 @@ type posting struct {
 	length int
 }
 
-// pending is a Target or a Request.
-type pending interface {
-	NewEndpoint(endpoint.Config) (*endpoint.Endpoint, error)
-}
-
-func (n *node) tryEnd(name string, from pending, cfg endpoint.Config) (*end, error) {
+func (n *node) tryEnd(name string, from endpoint.Pending, cfg endpoint.Config) (*end, error) {
 	e := &end{node: n, c: n.c, name: name, events: make(chan endpoint.Event, 64)}
 	cfg.Domain, cfg.Queue = n.domain, n.queue
 	cfg.OnEvent = func(event endpoint.Event) {
@@ -56,7 +51,7 @@ func (n *node) tryEnd(name string, from pending, cfg endpoint.Config) (*end, err
 	return e, nil
 }
 
-func (n *node) newEnd(name string, from pending, cfg endpoint.Config) *end {
+func (n *node) newEnd(name string, from endpoint.Pending, cfg endpoint.Config) *end {
 	n.c.Helper()
 	e, err := n.tryEnd(name, from, cfg)
 	n.c.ok(err, "make the "+name+"'s endpoint")

@@ -19,12 +19,6 @@ const messageSize = 16
 // Both sides have one Read in flight at most.
 var params = endpoint.Params{InboundReads: 1, OutboundReads: 1}
 
-// pending is an *endpoint.Target or an *endpoint.Request.
-type pending interface {
-	Adapter() endpoint.Adapter
-	NewEndpoint(endpoint.Config) (*endpoint.Endpoint, error)
-}
-
 // peer is one side of a connection, with one operation and one receive at a time.
 type peer struct {
 	*endpoint.Endpoint
@@ -36,7 +30,7 @@ type peer struct {
 
 // open makes the endpoint, and posts a receive so that it is there before the
 // other side can send. Call close even if it fails.
-func (p *peer) open(from pending) (err error) {
+func (p *peer) open(from endpoint.Pending) (err error) {
 	adapter := from.Adapter()
 	if p.domain, err = adapter.NewDomain(); err != nil {
 		return err

@@ -25,20 +25,20 @@ type side struct {
 	spentRecvs  int
 }
 
-func newSide(adapter endpoint.Adapter, create func(endpoint.Config) (*endpoint.Endpoint, error), job job) (s *side, err error) {
+func newSide(from endpoint.Pending, job job) (s *side, err error) {
 	s = new(side)
-	domain, err := adapter.NewDomain()
+	domain, err := from.Adapter().NewDomain()
 	if err != nil {
 		return nil, err
 	}
-	if s.queue, err = adapter.NewCompletionQueue(endpoint.QueueConfig{BusyPoll: job.work == roundTrip}); err != nil {
+	if s.queue, err = from.Adapter().NewCompletionQueue(endpoint.QueueConfig{BusyPoll: job.work == roundTrip}); err != nil {
 		return nil, err
 	}
 	access := endpoint.AccessRecv | endpoint.AccessReadSink | endpoint.AccessRemoteRead | endpoint.AccessRemoteWrite
 	if s.region, err = domain.Register(make([]byte, job.size), access); err != nil {
 		return nil, err
 	}
-	if s.Endpoint, err = create(endpoint.Config{Domain: domain, Queue: s.queue, SendDepth: depth, RecvDepth: depth}); err != nil {
+	if s.Endpoint, err = from.NewEndpoint(endpoint.Config{Domain: domain, Queue: s.queue, SendDepth: depth, RecvDepth: depth}); err != nil {
 		return nil, err
 	}
 	for i := range depth {
@@ -88,7 +88,7 @@ func serveEndpoint(ctx context.Context, job job) error {
 	if err != nil {
 		return err
 	}
-	s, err := newSide(request.Adapter(), request.NewEndpoint, job)
+	s, err := newSide(request, job)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func measureEndpoint(ctx context.Context, job job) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	s, err := newSide(target.Adapter(), target.NewEndpoint, job)
+	s, err := newSide(target, job)
 	if err != nil {
 		return 0, err
 	}

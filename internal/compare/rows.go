@@ -59,7 +59,9 @@ func (b *bench) labRows() []row {
 func (b *bench) deviceRows(driver, addr string) []row {
 	h := b.host(addr)
 	h.device = driver + "0"
-	perftest := func(program string, size, count int) []contender { return []contender{h.perftest(program, size, count)} }
+	perftest := func(program string, size, count int) []contender {
+		return []contender{h.perftest(program, size, count)}
+	}
 	largeWrites := perftest("ib_write_bw", largeMessage, 100)
 	return onRig("lab, "+driver, []row{
 		{work: "`endpoint` 64 KiB Write", ours: h.child("endpoint", write, mediumMessage), peers: perftest("ib_write_bw", mediumMessage, 1500), atLeast: 0.9, size: mediumMessage},

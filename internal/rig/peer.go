@@ -31,12 +31,6 @@ type Peer struct {
 	tb testing.TB
 }
 
-// Origin is a Target or a Request.
-type Origin interface {
-	Adapter() endpoint.Adapter
-	NewEndpoint(endpoint.Config) (*endpoint.Endpoint, error)
-}
-
 // Context returns a context that ends with the test, or once it has clearly hung.
 func Context(tb testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(tb.Context(), patience)
@@ -49,7 +43,7 @@ func closeLater(tb testing.TB, closer interface{ Close() error }) {
 }
 
 // NewPeer makes an unconnected Peer.
-func NewPeer(tb testing.TB, origin Origin) (p *Peer, err error) {
+func NewPeer(tb testing.TB, origin endpoint.Pending) (p *Peer, err error) {
 	p = &Peer{tb: tb}
 	if p.Domain, err = origin.Adapter().NewDomain(); err != nil {
 		return nil, err

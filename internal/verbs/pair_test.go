@@ -34,14 +34,8 @@ type side struct {
 	memory *endpoint.Region
 }
 
-type origin interface {
-	Adapter() endpoint.Adapter
-	NewEndpoint(endpoint.Config) (*endpoint.Endpoint, error)
-	Close() error
-}
-
 // openSide cleans up after itself if it fails.
-func openSide(from origin, cfg endpoint.Config) (s *side, err error) {
+func openSide(from endpoint.Pending, cfg endpoint.Config) (s *side, err error) {
 	defer from.Close()
 	s = new(side)
 	if s.domain, err = from.Adapter().NewDomain(); err == nil {
@@ -75,7 +69,7 @@ func (s *side) close() {
 	}
 }
 
-func newSide(tb testing.TB, from origin, cfg endpoint.Config) *side {
+func newSide(tb testing.TB, from endpoint.Pending, cfg endpoint.Config) *side {
 	tb.Helper()
 	s, err := openSide(from, cfg)
 	require.NoError(tb, err)

@@ -129,7 +129,7 @@ type peer struct {
 	messages chan []byte
 }
 
-func newPeer(t *testing.T, to origin, establish func(*endpoint.Endpoint) error) *peer {
+func newPeer(t *testing.T, to endpoint.Pending, establish func(*endpoint.Endpoint) error) *peer {
 	l, err := newLink(context.Background(), to, 8, defaultInline)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, l.Close()) })

@@ -15,12 +15,6 @@ const (
 	pollBatch  = 32
 )
 
-// origin is what a Target and a Request have in common.
-type origin interface {
-	Adapter() endpoint.Adapter
-	NewEndpoint(endpoint.Config) (*endpoint.Endpoint, error)
-}
-
 // link is the part of a connection that client and server share: an endpoint
 // in a domain of its own, its inline buffers, and the loop that polls it.
 type link struct {
@@ -48,7 +42,7 @@ type slot struct {
 }
 
 // newLink makes an endpoint with a receive posted for every slot.
-func newLink(ctx context.Context, to origin, slots, inlineSize int) (*link, error) {
+func newLink(ctx context.Context, to endpoint.Pending, slots, inlineSize int) (*link, error) {
 	l := &link{slots: make([]slot, slots), quiet: make(chan struct{})}
 	l.ctx, l.end = context.WithCancelCause(ctx)
 	if err := l.open(to, inlineSize); err != nil {
@@ -58,7 +52,7 @@ func newLink(ctx context.Context, to origin, slots, inlineSize int) (*link, erro
 	return l, nil
 }
 
-func (l *link) open(to origin, inlineSize int) (err error) {
+func (l *link) open(to endpoint.Pending, inlineSize int) (err error) {
 	receives, sends := len(l.slots), len(l.slots)*opsPerSlot
 	if l.domain, err = to.Adapter().NewDomain(); err != nil {
 		return err

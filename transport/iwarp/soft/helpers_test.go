@@ -96,12 +96,7 @@ type side struct {
 	queue  *endpoint.CompletionQueue
 }
 
-type origin interface {
-	Adapter() endpoint.Adapter
-	NewEndpoint(endpoint.Config) (*endpoint.Endpoint, error)
-}
-
-func newSide(t tester, from origin) *side {
+func newSide(t tester, from endpoint.Pending) *side {
 	t.Helper()
 	domain, err := from.Adapter().NewDomain()
 	require.NoError(t, err)
