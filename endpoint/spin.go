@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+
+	"github.com/anyrdma/anyrdma/internal/yield"
 )
 
 const (
@@ -39,7 +41,7 @@ func (q *CompletionQueue) spin(ctx context.Context, out []Completion) (int, erro
 			if n, err := q.pollBriefly(out); n > 0 || err != nil {
 				return n, err
 			}
-			runtime.Gosched()
+			yield.Processor()
 		}
 		return 0, nil
 	}

@@ -26,8 +26,7 @@ type rawPeer struct {
 	used   int
 }
 
-func newRawPeer(t *testing.T, from endpoint.Pending,
-) *rawPeer {
+func newRawPeer(t *testing.T, from endpoint.Pending) *rawPeer {
 	t.Helper()
 	domain, err := from.Adapter().NewDomain()
 	require.NoError(t, err)

@@ -2,11 +2,11 @@ package rdma
 
 import (
 	"context"
-	"runtime"
 	"sync/atomic"
 	"time"
 
 	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/yield"
 )
 
 // How a connection makes progress.
@@ -102,7 +102,7 @@ func (c *Conn) spin(ctx context.Context) (int, error) {
 				return n, err
 			}
 		}
-		runtime.Gosched()
+		yield.Processor()
 	}
 	return 0, nil
 }

@@ -22,6 +22,7 @@ var layers = [][]string{
 	{"internal/cgo"},
 	{"endpoint/endpointtest"},
 	{"endpoint"},
+	{"internal/yield"},
 }
 
 // testOnly folders may import anything, and only tests and each other may import them.
