@@ -49,9 +49,12 @@ func asUser(t *testing.T, transport string, args ...string) []string {
 	}, args...)
 }
 
+// The cache is dropped only once, since the guest must then fetch every program again.
 const copyBothWays = `
 cp files/[0-9]* out/
+long=$(printf '%04000d' 0); ln -s $long mnt/long
 sync; echo 3 >/proc/sys/vm/drop_caches
+[ "$(readlink mnt/long)" = $long ]
 cp mnt/files/[0-9]* back/
 for size in 0 1 4095 5000001; do
 	cmp files/$size out/$size; cmp files/$size back/$size; cmp files/$size export/out/$size
@@ -63,17 +66,15 @@ const ordinaryUse = `
 cd mnt
 mkdir -p a/b; echo hello >a/b/café; [ "$(cat a/b/café)" = hello ]
 exec 3<a/b/café
-mv a moved; mv moved/b/café moved/name; echo 3 >/proc/sys/vm/drop_caches
+mv a moved; mv moved/b/café moved/name; dd iflag=nocache count=0 status=none <&3
 [ "$(cat <&3)" = hello ]; exec 3<&-
 ln -s name moved/link; [ "$(readlink moved/link)" = name ]; [ "$(cat moved/link)" = hello ]
-long=$(printf 'x/%.0s' {1..2000}); ln -s $long long
 ln moved/name hard; [ $(stat -c %h ../export/hard) = 2 ]
 chmod 640 moved/name; truncate -s 2 moved/name; touch -d @1000000000 moved/name
 [ "$(stat -c '%a %s %Y' ../export/moved/name)" = "640 2 1000000000" ]
 (umask 222; echo kept >readonly); [ "$(stat -c '%a %s' ../export/readonly)" = "444 5" ]
 (set -C; echo once >exclusive); [ $(stat -c %Y exclusive) -ge $(stat -c %Y readonly) ]
 dd if=../files/4095 of=direct oflag=direct,sync bs=4095 status=none; cmp ../files/4095 ../export/direct
-echo 3 >/proc/sys/vm/drop_caches; [ "$(readlink long)" = $long ]
 [ "$(ls -l moved | wc -l)" = 4 ]
 [ "$(df -BM --output=size . | tail -1)" = "$(df -BM --output=size ../export | tail -1)" ]
 if rmdir moved 2>../error; then exit 1; fi; grep -q 'not empty' ../error
