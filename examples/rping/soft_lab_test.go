@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"io"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -22,7 +23,7 @@ const softConnections = 200
 // softOptions parses a command line with the environment set to choose soft iWARP.
 func softOptions(t *testing.T, commandLine string) (opts *options, debug *strings.Builder) {
 	t.Helper()
-	lab.Require(t)
+	lab.FreshPorts(t)
 	t.Setenv("ANYRDMA_TRANSPORTS", "soft-iwarp")
 	opts, err := parseFlags(strings.Fields(commandLine))
 	require.NoError(t, err)
@@ -57,10 +58,17 @@ func TestLabSoftServerNeverStalls(t *testing.T) {
 	defer listener.Close()
 	for i := range softConnections {
 		client := lab.Start(t, strings.Fields("rping -c -v"+common)...)
-		err := unlessStalled(t.Context(), func(ctx context.Context) error { return serveOne(ctx, listener, opts) })
-		require.NoError(t, err, "connection %d", i)
+		served := make(chan error, 1)
+		go func() {
+			err := unlessStalled(t.Context(), func(ctx context.Context) error { return serveOne(ctx, listener, opts) })
+			if err != nil {
+				_ = client.Signal(os.Kill)
+			}
+			served <- err
+		}()
 		output, err := client.Wait()
 		require.NoError(t, err, "connection %d: %.2000s", i, output)
+		require.NoError(t, <-served, "connection %d", i)
 		require.Equal(t, 3, strings.Count(output, "ping data: rdma-ping-"), "connection %d", i)
 	}
 	require.Equal(t, softConnections, strings.Count(debug.String(), " over soft-iwarp"))

@@ -4,6 +4,7 @@ package soft
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net/netip"
 	"testing"
@@ -25,7 +26,7 @@ type siwLink struct {
 
 func eachSIWLink(t *testing.T, cfg *Config, test func(*testing.T, *siwLink)) {
 	t.Helper()
-	lab.Require(t)
+	lab.FreshPorts(t)
 	for _, softConnects := range []bool{true, false} {
 		t.Run(fmt.Sprintf("soft connects %v", softConnects), func(t *testing.T) {
 			var connecting, listening endpoint.Backend = New(cfg), iwarp.New()
@@ -48,15 +49,18 @@ func (l *siwLink) open(t *testing.T) (soft, siw *side) {
 	require.NoError(t, err)
 	client := newSide(t, endpoint.NewTarget(impl))
 	connected := make(chan error, 1)
+	ctx, giveUp := context.WithCancelCause(client.ctx)
+	defer giveUp(nil)
 	go func() {
 		err := client.Connect(client.ctx, endpoint.Params{})
 		if err == nil {
 			_, err = client.PostSend([]endpoint.Op{send(nil)})
 		}
 		connected <- err
+		giveUp(err)
 	}()
-	request, err := l.listener.Next(client.ctx)
-	require.NoError(t, err)
+	request, err := l.listener.Next(ctx)
+	require.NoError(t, err, "the connecting side: %v", context.Cause(ctx))
 	server := newSide(t, request)
 	server.expectRegistered(1)
 	require.NoError(t, server.Accept(server.ctx, endpoint.Params{}))
