@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -19,6 +20,8 @@ import (
 // siw can overlook the first frame of a connection, so one connection proves little. Our side runs
 // in this process, because starting a program in the guest is slow.
 const softConnections = 200
+
+var softRoute = regexp.MustCompile(`(?m)^connected to \S+ over soft-iwarp:`)
 
 // softOptions parses a command line with the environment set to choose soft iWARP.
 func softOptions(t *testing.T, commandLine string) (opts *options, debug *strings.Builder) {
@@ -47,7 +50,7 @@ func TestLabSoftClientNeverStalls(t *testing.T) {
 		err := unlessStalled(t.Context(), func(ctx context.Context) error { return runClient(ctx, opts) })
 		require.NoError(t, err, "connection %d", i)
 	}
-	require.Equal(t, softConnections, strings.Count(debug.String(), " over soft-iwarp"))
+	require.Equal(t, softConnections, len(softRoute.FindAllString(debug.String(), -1)))
 }
 
 func TestLabSoftServerNeverStalls(t *testing.T) {
@@ -71,5 +74,5 @@ func TestLabSoftServerNeverStalls(t *testing.T) {
 		require.NoError(t, <-served, "connection %d", i)
 		require.Equal(t, 3, strings.Count(output, "ping data: rdma-ping-"), "connection %d", i)
 	}
-	require.Equal(t, softConnections, strings.Count(debug.String(), " over soft-iwarp"))
+	require.Equal(t, softConnections, len(softRoute.FindAllString(debug.String(), -1)))
 }

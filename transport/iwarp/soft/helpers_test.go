@@ -107,6 +107,7 @@ func newSide(t tester, from endpoint.Pending) *side {
 	t.Cleanup(func() {
 		require.NoError(t, e.Close())
 		require.NoError(t, queue.Close())
+		_ = domain.Close() // Only a device needs it, and those tests close their regions.
 	})
 	return &side{Endpoint: e, t: t, ctx: deadline(t), domain: domain, queue: queue}
 }
