@@ -34,16 +34,14 @@ func newSpinner(busy bool) spinner {
 }
 
 // spin polls until there is a completion or a reason to stop.
-func (q *CompletionQueue) spin(ctx context.Context, out []Completion) (int, error) {
+func (q *CompletionQueue) spin(ctx context.Context, out []Completion) (n int, err error) {
 	s := &q.spinner
 	if s.busy {
-		for ctx.Err() == nil && !q.woken.Load() {
-			if n, err := q.pollBriefly(out); n > 0 || err != nil {
-				return n, err
-			}
-			yield.Processor()
-		}
-		return 0, nil
+		yield.Until(func() bool {
+			n, err = q.Poll(out)
+			return n > 0 || err != nil || ctx.Err() != nil || q.woken.Load()
+		})
+		return n, err
 	}
 	if s.skip > 0 {
 		s.skip--
@@ -53,7 +51,7 @@ func (q *CompletionQueue) spin(ctx context.Context, out []Completion) (int, erro
 	if spinners.Add(1) > s.limit {
 		return 0, nil
 	}
-	n, err := q.pollBriefly(out)
+	n, err = q.pollBriefly(out)
 	if n > 0 {
 		s.pause = 0
 	} else if !q.woken.Load() {

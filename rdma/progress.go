@@ -21,8 +21,6 @@ import (
 const (
 	takeoverDelay = 5 * time.Millisecond
 	pollBatch     = 32
-	// busyPolls is how many empty polls go between yields to other goroutines.
-	busyPolls = 256
 )
 
 type role uint8
@@ -95,16 +93,12 @@ func (c *Conn) poll(ctx context.Context, as role) {
 }
 
 // spin is Config.BusyPoll. The queue's own would keep the driver spinning on an idle connection.
-func (c *Conn) spin(ctx context.Context) (int, error) {
-	for ctx.Err() == nil && !c.interrupted.Swap(false) {
-		for range busyPolls {
-			if n, err := c.dev.queue.Poll(c.completions[:]); n > 0 || err != nil {
-				return n, err
-			}
-		}
-		yield.Processor()
-	}
-	return 0, nil
+func (c *Conn) spin(ctx context.Context) (n int, err error) {
+	yield.Until(func() bool {
+		n, err = c.dev.queue.Poll(c.completions[:])
+		return n > 0 || err != nil || ctx.Err() != nil || c.interrupted.Load() && c.interrupted.Swap(false)
+	})
+	return n, err
 }
 
 // notify makes every waiter look again, after a change that no completion brought.

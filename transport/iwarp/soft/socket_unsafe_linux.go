@@ -74,6 +74,11 @@ func outcome(call string, n uintptr, errno syscall.Errno) (int, error) {
 	}
 }
 
+// setLowWater cannot fail on an open socket. Reads that do not block ignore the mark.
+func (s *socket) setLowWater(bytes int) {
+	_ = unix.SetsockoptInt(int(s.fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes)
+}
+
 func (s *socket) closeWrite() error {
 	return control(s.raw, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) })
 }

@@ -5,8 +5,14 @@ import (
 	"time"
 )
 
-// takeoverTime is how often the background reader checks that the program is still polling.
-const takeoverTime = time.Millisecond
+const (
+	// takeoverTime is how often the background reader checks that the program is still polling.
+	// While it is, the checks grow rarer, since each takes a core from the program for a while.
+	takeoverTime, maxTakeoverTime = time.Millisecond, 8 * time.Millisecond
+	// After hushAfter polled reads in a row, fewer than hushedLowWater bytes wake nobody.
+	hushAfter      = 4
+	hushedLowWater = 256 << 10
+)
 
 // Who is parked on the socket.
 const (
@@ -27,6 +33,8 @@ type turn struct {
 	parked   atomic.Int32
 	attended atomic.Bool
 	timer    *time.Timer
+	// polledReads counts, under rx.mu, the reads since anyone last had the turn.
+	polledReads int
 
 	// waiting is the queue of the waiter that has the turn.
 	waiting *queue
@@ -66,8 +74,21 @@ func (c *conn) poll() {
 		c.tx.mu.Unlock()
 	}
 	if c.rx.mu.TryLock() {
-		c.readSocket()
+		if c.readSocket() && c.turn.parked.Load() == nobody {
+			c.notePolledRead()
+		}
 		c.rx.mu.Unlock()
+	}
+}
+
+// notePolledRead hushes a socket that the program keeps polling. Otherwise each arrival wakes the
+// thread of Go's poller, for nothing, and that costs as much as the message. The caller holds rx.mu.
+func (c *conn) notePolledRead() {
+	t := &c.turn
+	if t.polledReads < hushAfter && !c.ended.Load() {
+		if t.polledReads++; t.polledReads == hushAfter {
+			c.socket.setLowWater(hushedLowWater)
+		}
 	}
 }
 
@@ -106,16 +127,21 @@ func (c *conn) readForWaiter(uintptr) (leave bool) {
 	return c.readOnce() || !q.lieDown(c.socket)
 }
 
+// readOnce is for whoever has the turn, and may park next.
 func (c *conn) readOnce() (progress bool) {
 	c.rx.mu.Lock()
 	defer c.rx.mu.Unlock()
+	if c.turn.polledReads == hushAfter && !c.ended.Load() {
+		c.socket.setLowWater(1)
+	}
+	c.turn.polledReads = 0
 	return c.readSocket()
 }
 
 // standBy is the background reader of a socket.
 func (c *conn) standBy() {
 	t := &c.turn
-	for !c.ended.Load() {
+	for tick := takeoverTime; !c.ended.Load(); {
 		select {
 		case <-t.timer.C:
 		case <-c.done:
@@ -123,6 +149,7 @@ func (c *conn) standBy() {
 		}
 		switch {
 		case t.attended.Swap(false) && c.private():
+			tick = min(2*tick, maxTakeoverTime)
 		case t.parked.CompareAndSwap(waiter, loneWaiter):
 			continue
 		case t.parked.CompareAndSwap(nobody, background):
@@ -130,8 +157,9 @@ func (c *conn) standBy() {
 			t.attended.Store(false)
 			t.parked.Store(nobody)
 			c.offerTurn(nil)
+			tick = takeoverTime
 		}
-		t.timer.Reset(takeoverTime)
+		t.timer.Reset(tick)
 	}
 	c.drain()
 }
