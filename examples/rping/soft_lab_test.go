@@ -26,7 +26,7 @@ var softRoute = regexp.MustCompile(`(?m)^connected to \S+ over soft-iwarp:`)
 // softOptions parses a command line with the environment set to choose soft iWARP.
 func softOptions(t *testing.T, commandLine string) (opts *options, debug *strings.Builder) {
 	t.Helper()
-	lab.FreshPorts(t)
+	lab.Require(t)
 	t.Setenv("ANYRDMA_TRANSPORTS", "soft-iwarp")
 	opts, err := parseFlags(strings.Fields(commandLine))
 	require.NoError(t, err)

@@ -186,3 +186,19 @@ func TestLabSendWithInvalidateOnSiw(t *testing.T) {
 	a.send(t, read)
 	a.expect(t, endpoint.StatusFlushed, 1)
 }
+
+func TestLabDialAvoidsPortsThatTCPHolds(t *testing.T) {
+	backend := merged(t)
+	l := listen(t, backend, lab.IWARP)
+	const portRange = "/proc/sys/net/ipv4/ip_local_port_range"
+	before := lab.Shell(t, "cat "+portRange+"; echo 61000 61099 >"+portRange)
+	defer lab.Shell(t, "echo '"+before+"' >"+portRange)
+	for port := 61000; port < 61100; port += 4 {
+		holder, err := net.Listen("tcp", netip.AddrPortFrom(lab.IWARP, uint16(port)).String())
+		require.NoError(t, err)
+		defer holder.Close()
+	}
+	for range 30 {
+		dial(t, backend, l, lab.IWARP, endpoint.Config{})
+	}
+}

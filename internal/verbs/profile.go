@@ -37,6 +37,9 @@ type Quirks struct {
 	// SlowHandshake means that rdma_connect, and destroying a connection whose
 	// handshake is unanswered, wait for the peer.
 	SlowHandshake bool
+	// SharesTCPPorts means that connecting fails if a TCP socket, even one in
+	// TIME_WAIT, holds the local port that rdma_cm chose.
+	SharesTCPPorts bool
 	// PeerViewOnConnect means that the connecting side is told the Read credits
 	// from the peer's point of view.
 	PeerViewOnConnect bool

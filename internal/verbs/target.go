@@ -4,8 +4,10 @@ package verbs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"github.com/anyrdma/anyrdma/endpoint"
@@ -29,19 +31,40 @@ func (b *backend) Resolve(ctx context.Context, remote netip.AddrPort, opts endpo
 	if err != nil {
 		return nil, b.failed("resolve", remote, err)
 	}
-	id, err := e.newIdentifier()
-	if err != nil {
-		return nil, b.failed("resolve", remote, err)
-	}
-	t, err := b.resolve(ctx, id, remote, opts)
-	if err != nil {
-		id.close()
-		if ctx.Err() == nil && e.lostDevice() {
-			e.forgetRemoved()
+	for try := 1; ; try++ {
+		id, err := e.newIdentifier()
+		if err != nil {
+			return nil, b.failed("resolve", remote, err)
 		}
-		return nil, b.failed("resolve", remote, err)
+		t, err := b.resolve(ctx, id, remote, opts)
+		if err != nil {
+			id.close()
+			if ctx.Err() == nil && e.lostDevice() {
+				e.forgetRemoved()
+			}
+			return nil, b.failed("resolve", remote, err)
+		}
+		if try == portTries || !t.adapter.quirks.SharesTCPPorts || !takenByTCP(t.route.Local) {
+			return t, nil
+		}
+		_ = t.Close()
 	}
-	return t, nil
+}
+
+// takenByTCP reports whether a TCP socket holds an address that rdma_cm chose without asking TCP.
+func takenByTCP(local netip.AddrPort) bool {
+	family, addr := syscall.AF_INET6, syscall.Sockaddr(&syscall.SockaddrInet6{Port: int(local.Port()), Addr: local.Addr().As16()})
+	if local.Addr().Is4() {
+		family, addr = syscall.AF_INET, &syscall.SockaddrInet4{Port: int(local.Port()), Addr: local.Addr().As4()}
+	} else if local.Addr().IsLinkLocalUnicast() {
+		addr = &syscall.SockaddrInet6{Port: int(local.Port())} // The wildcard needs no zone.
+	}
+	fd, err := syscall.Socket(family, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer syscall.Close(fd)
+	return errors.Is(syscall.Bind(fd, addr), syscall.EADDRINUSE)
 }
 
 func (b *backend) resolve(ctx context.Context, id *identifier, remote netip.AddrPort, opts endpoint.BackendOptions) (*target, error) {

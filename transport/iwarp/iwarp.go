@@ -54,6 +54,7 @@ func quirks(device cgo.DeviceInfo) verbs.Quirks {
 	q.NoEmptyLists, q.NoLastReceiveEvent = true, true
 	if device.Vendor == siwVendor {
 		q.PowerOfTwoReads, q.RaisesInboundReads, q.NoFencedReads, q.MaxInline = true, true, true, 80
+		q.SharesTCPPorts = true
 		// siw's provider takes the mapping offset 0x90000 for "none", and fails
 		// whichever queue is given it. One of 1 MiB at offset 0 covers it.
 		q.GuardQueue = 32768

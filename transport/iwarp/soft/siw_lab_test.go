@@ -26,7 +26,7 @@ type siwLink struct {
 
 func eachSIWLink(t *testing.T, cfg *Config, test func(*testing.T, *siwLink)) {
 	t.Helper()
-	lab.FreshPorts(t)
+	lab.Require(t)
 	for _, softConnects := range []bool{true, false} {
 		t.Run(fmt.Sprintf("soft connects %v", softConnects), func(t *testing.T) {
 			var connecting, listening endpoint.Backend = New(cfg), iwarp.New()
