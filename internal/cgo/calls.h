@@ -3,6 +3,8 @@
 #define ANYRDMA_CALLS_H
 
 #include <errno.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 
 #include "abi.h"
@@ -53,11 +55,27 @@ CALL(int, rdma_resolve_addr, (id, (struct sockaddr *)src, (struct sockaddr *)dst
 CALL(int, rdma_resolve_route, (id, ms), struct rdma_cm_id *id, int ms)
 CALL(int, rdma_create_qp, (id, pd, a), struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *a)
 CALL(void, rdma_destroy_qp, (id), struct rdma_cm_id *id)
-CALL(int, rdma_connect, (id, p), struct rdma_cm_id *id, struct rdma_conn_param *p)
 CALL(int, rdma_accept, (id, p), struct rdma_cm_id *id, struct rdma_conn_param *p)
 CALL(int, rdma_reject, (id, data, n), struct rdma_cm_id *id, void *data, uint8_t n)
 CALL(int, rdma_notify, (id, IBV_EVENT_COMM_EST), struct rdma_cm_id *id)
 CALL(int, rdma_disconnect, (id), struct rdma_cm_id *id)
+
+/*
+ * siw makes its TCP connection inside this call. A signal would restart that
+ * from the same port, which the abandoned attempt may still hold.
+ */
+static inline int call_rdma_connect(struct library *l, struct rdma_cm_id *id, struct rdma_conn_param *p)
+{
+	sigset_t asynchronous, before;
+	sigfillset(&asynchronous);
+	sigdelset(&asynchronous, SIGSEGV);
+	sigdelset(&asynchronous, SIGBUS);
+	pthread_sigmask(SIG_BLOCK, &asynchronous, &before);
+	int result = l->rdma_connect(id, p), failure = errno;
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	errno = failure;
+	return result;
+}
 
 static inline struct ibv_mw *alloc_mw(struct ibv_pd *pd)
 {
