@@ -113,7 +113,8 @@ type Stats struct {
 	BytesCopied uint64
 	// Frames are the transport's Sends. Small messages share them under load.
 	FramesSent, FramesReceived uint64
-	// CreditStalls counts the times that sending had to wait for the peer's Recv.
+	// CreditStalls counts the times that the buffers were full, so that sending
+	// had to wait for the peer's Recv.
 	CreditStalls uint64
 	// PinnedBytes is the memory now registered with a device, Regions included.
 	PinnedBytes int64

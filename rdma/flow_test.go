@@ -153,3 +153,14 @@ func TestLargeTransfersNeedNoSpareMemory(t *testing.T) {
 		}
 	})
 }
+
+// With credits to spare, a large message still fills the sender's staging memory.
+func TestAWaitForStagingCountsAsAStall(t *testing.T) {
+	rig.EachModel(t, func(t *testing.T, r rig.Rig) {
+		client, server := pair(t, r, rdma.Config{})
+		sent := start(func() error { return client.Send(t.Context(), message(0, overflow)) })
+		awaitStall(t, client)
+		expect(t, server, message(0, overflow))
+		require.NoError(t, sent())
+	})
+}

@@ -99,10 +99,7 @@ func (c *Conn) gatherData() {
 	o := &c.out
 	for c.hasUnposted() && (o.urgent || o.hasSealed()) {
 		if o.posted-o.credited == uint64(c.peer.Depth) {
-			if !o.stalled {
-				o.stalled = true
-				c.stats.CreditStalls++
-			}
+			c.noteStall()
 			return
 		}
 		f := o.frame(o.posted)
@@ -117,6 +114,14 @@ func (c *Conn) gatherData() {
 		c.stats.FramesSent++
 	}
 	o.urgent = false
+}
+
+// noteStall counts a wait for the peer's Recv, once until the next frame is posted.
+func (c *Conn) noteStall() {
+	if !c.out.stalled {
+		c.out.stalled = true
+		c.stats.CreditStalls++
+	}
 }
 
 // hasUnposted reports whether data frames are waiting that the peer still wants.

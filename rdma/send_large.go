@@ -83,6 +83,7 @@ func (c *Conn) enqueuePiece(ctx context.Context, part []byte, endsMessage bool) 
 // reserveChunk waits until there is room for a chunk and for its record.
 func (c *Conn) reserveChunk(ctx context.Context) error {
 	for s := &c.bulk.out; s.borrowed && s.isFull(); {
+		c.noteStall()
 		if err := c.sendError(); err != nil {
 			return err
 		}
