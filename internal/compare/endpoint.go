@@ -119,13 +119,7 @@ func measureEndpoint(ctx context.Context, job job) (time.Duration, error) {
 	}
 	defer s.Close()
 	if job.work == roundTrip {
-		return timeEach(job.duration, 1, func(int) error {
-			if err := s.send(); err != nil {
-				return err
-			}
-			_, err := s.await(ctx, endpoint.OpRecv)
-			return err
-		})
+		return timeEach(job.duration, depth, func(count int) error { return s.pingPong(ctx, count) })
 	}
 	var remote endpoint.RemoteHandle
 	if _, err := binary.Decode(s.Terms().PrivateData, binary.BigEndian, &remote); err != nil {
@@ -139,6 +133,15 @@ func measureEndpoint(ctx context.Context, job job) (time.Duration, error) {
 		s.ops[i].Kind, s.ops[i].Remote = kind, remote
 	}
 	return timeEach(job.duration, 4*depth, func(count int) error { return s.stream(ctx, kind, count) })
+}
+
+func (s *side) pingPong(ctx context.Context, count int) (err error) {
+	for i := 0; i < count && err == nil; i++ {
+		if err = s.send(); err == nil {
+			_, err = s.await(ctx, endpoint.OpRecv)
+		}
+	}
+	return err
 }
 
 // stream keeps the send queue full until count operations have completed.

@@ -4,14 +4,11 @@ package yield
 import (
 	"runtime"
 	"sync/atomic"
-	"time"
 )
 
-const (
-	// patience is longer than any round trip for which polling is worth a core.
-	patience      = 250 * time.Microsecond
-	pollsPerClock = 64
-)
+// patience is a short run of empty polls. A yield that finds nothing to run costs
+// little, and the kernel threads of a software device may be waiting for this core.
+const patience = 64
 
 var pollers atomic.Int64
 
@@ -25,19 +22,18 @@ func Until(done func() bool) {
 	}
 	pollers.Add(1)
 	defer pollers.Add(-1)
-	for start := time.Now(); !poll(done); {
-		if time.Since(start) > patience {
-			if pollers.Load() >= int64(runtime.GOMAXPROCS(0)) {
-				runtime.Gosched()
-			}
-			thread()
-			start = time.Now()
+	for {
+		if pollers.Load() >= int64(runtime.GOMAXPROCS(0)) {
+			runtime.Gosched()
+		}
+		if thread(); poll(done) {
+			return
 		}
 	}
 }
 
 func poll(done func() bool) bool {
-	for range pollsPerClock {
+	for range patience {
 		if done() {
 			return true
 		}
