@@ -39,9 +39,3 @@ func Default() (*Library, error) {
 	}
 	return system.Load(), nil
 }
-
-// Load reports whether the system's libraries can be loaded.
-func Load() error {
-	_, err := Default()
-	return err
-}
