@@ -2,8 +2,9 @@ package wire
 
 import (
 	"encoding/binary"
-	"hash/crc32"
 	"slices"
+
+	"github.com/anyrdma/anyrdma/transport/iwarp/internal/crc32c"
 )
 
 const (
@@ -18,8 +19,6 @@ const (
 	markerSize     = 4
 	markerInterval = 512
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Framing is one direction of an MPA stream in full operation. It turns DDP segments into
 // frames (FPDUs) or back, and is not safe for concurrent use.
@@ -56,7 +55,7 @@ func (f *Framing) Sum(sum uint32, piece []byte) uint32 {
 	if !f.CRC {
 		return 0
 	}
-	return crc32.Update(sum, castagnoli, piece)
+	return crc32c.Update(sum, piece)
 }
 
 // AppendTrailer finishes an unmarked frame whose pieces came to sum.
