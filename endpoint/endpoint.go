@@ -198,6 +198,9 @@ func (e *Endpoint) Close() error {
 // Config returns the configuration in force, with the defaults filled in.
 func (e *Endpoint) Config() Config { return e.cfg }
 
+// Backend is for backends: it returns their side of e.
+func (e *Endpoint) Backend() BackendEndpoint { return e.impl }
+
 // Route describes the way to the peer.
 func (e *Endpoint) Route() Route {
 	e.mu.Lock()

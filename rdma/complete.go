@@ -37,7 +37,9 @@ func (c *Conn) completeReceive(index, length int) {
 	}
 	c.probe.heard = true
 	c.stats.FramesReceived++
-	if err := c.takeFrame(index, c.dev.recvBuffer(index)[:length]); err != nil {
+	frame := c.dev.recvBuffer(index)[:length]
+	c.checkDiverted(frame)
+	if err := c.takeFrame(index, frame); err != nil {
 		c.violation(err)
 	}
 }

@@ -18,6 +18,7 @@ type inbox struct {
 	owed    wire.Header // what the next frame tells the peer
 
 	message                                  assembly
+	diverted                                 int // bytes of message that stand in for the first or next frame
 	loansSeen, loansReturned, loansWithdrawn uint64
 
 	finished bool  // the peer sends no more

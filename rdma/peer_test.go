@@ -95,12 +95,16 @@ func record(t wire.Type, payload []byte) []byte {
 
 func begin(size int) []byte { return record(wire.Begin, wire.AppendLength(nil, size)) }
 
+func fragment(payload []byte) []byte { return record(wire.Fragment, payload) }
+
+func commit(payload []byte) []byte { return record(wire.Commit, payload) }
+
 func offer(t wire.Type, addr, length uint64) []byte {
 	return record(t, wire.AppendHandle(nil, endpoint.RemoteHandle{Addr: addr, Length: length, Key: 0x7fff00}))
 }
 
 func testLyingPeers(t *testing.T, r rig.Rig) {
-	one, commit := record(wire.Message, []byte{1}), record(wire.Commit, nil)
+	one := record(wire.Message, []byte{1})
 	claim := func(h wire.Header) [][]byte { h.Kind = wire.Data; return [][]byte{frame(h, one)} }
 	lies := []struct {
 		says   string // in the error; empty where the transport finds the fault
@@ -117,13 +121,13 @@ func testLyingPeers(t *testing.T, r rig.Rig) {
 		{"the frame has 0 left", [][]byte{data(one[:wire.RecordHeaderSize])}},
 		{"over the limit", [][]byte{data(begin(1 << 40))}},
 		{"over the limit", [][]byte{data(record(wire.Message, make([]byte, 101)))}},
-		{"had not begun", [][]byte{data(commit)}},
-		{"after 0 of 5 bytes", [][]byte{data(begin(5), commit)}},
-		{"lacks only 5", [][]byte{data(begin(5), record(wire.Fragment, make([]byte, 6)))}},
+		{"had not begun", [][]byte{data(commit(nil))}},
+		{"after 0 of 5 bytes", [][]byte{data(begin(5), commit(nil))}},
+		{"lacks only 5", [][]byte{data(begin(5), fragment(make([]byte, 6)))}},
 		{"lacks only 5", [][]byte{data(begin(5), offer(wire.Loan, 4096, 1<<32+5))}},
 		{"wraps around", [][]byte{data(begin(5), offer(wire.Chunk, 1<<64-2, 5))}},
-		{"had withdrawn", [][]byte{notice(wire.Notice{Flags: wire.Withdraw, Loan: 1}), data(begin(5), offer(wire.Loan, 4096, 5), commit)}},
-		{"", [][]byte{data(begin(5), offer(wire.Chunk, 4096, 5), commit)}},
+		{"had withdrawn", [][]byte{notice(wire.Notice{Flags: wire.Withdraw, Loan: 1}), data(begin(5), offer(wire.Loan, 4096, 5), commit(nil))}},
+		{"", [][]byte{data(begin(5), offer(wire.Chunk, 4096, 5), commit(nil))}},
 	}
 	l := listen(t, r, rdma.Config{MaxMessageSize: 100, RecvDepth: 2})
 	client, server := connect(t, l, l.Addr().String(), on(r, rdma.Config{}))

@@ -34,6 +34,7 @@ const (
 type progress struct {
 	poller      role
 	completions [pollBatch]endpoint.Completion // the poller's
+	busy        yield.Poller                   // also the poller's
 	interrupted atomic.Bool                    // stops a busy poller
 	followers   waitList
 	following   int    // also counts those that were woken and have not yet run
@@ -64,11 +65,15 @@ func (c *Conn) wait(ctx context.Context) error {
 		c.followers.park(ctx, &c.mu)
 		c.following--
 	}
+	c.resumeStandby()
+	return nil
+}
+
+func (c *Conn) resumeStandby() {
 	if c.dormant {
 		c.dormant = false
 		c.standby.Reset(takeoverDelay)
 	}
-	return nil
 }
 
 // poll is one round as the poller.
@@ -82,10 +87,28 @@ func (c *Conn) poll(ctx context.Context, as role) {
 	} else {
 		n, err = c.dev.queue.Wait(ctx, c.completions[:])
 	}
+	if ctx.Err() != nil {
+		err = nil
+	}
+	c.endRound(n, err)
+}
+
+// glance is a round that does not wait, if nobody else is polling.
+func (c *Conn) glance() {
+	if c.poller == nobody && c.cause == nil {
+		c.poller = caller
+		c.mu.Unlock()
+		c.endRound(c.dev.queue.Poll(c.completions[:]))
+		c.resumeStandby()
+	}
+}
+
+// endRound takes the lock back, and applies n completions.
+func (c *Conn) endRound(n int, err error) {
 	c.mu.Lock()
 	c.poller = nobody
 	c.complete(c.completions[:n])
-	if err != nil && ctx.Err() == nil {
+	if err != nil {
 		c.lose(err)
 	}
 	c.followers.wakeAll()
@@ -94,7 +117,7 @@ func (c *Conn) poll(ctx context.Context, as role) {
 
 // spin is Config.BusyPoll. The queue's own would keep the driver spinning on an idle connection.
 func (c *Conn) spin(ctx context.Context) (n int, err error) {
-	yield.Until(func() bool {
+	c.busy.Until(func() bool {
 		n, err = c.dev.queue.Poll(c.completions[:])
 		return n > 0 || err != nil || ctx.Err() != nil || c.interrupted.Load() && c.interrupted.Swap(false)
 	})

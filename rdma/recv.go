@@ -103,6 +103,7 @@ func (c *Conn) awaitRecords(ctx context.Context) error {
 	case c.ended:
 		return in.fail(c.cause)
 	default:
+		c.divertNext()
 		return c.wait(ctx)
 	}
 }

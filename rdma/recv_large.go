@@ -133,8 +133,10 @@ func (c *Conn) takeFragment(payload []byte, commits bool) error {
 	if err := a.checkRoom(uint64(len(payload))); err != nil {
 		return err
 	}
-	a.filled += copy(a.data[a.filled:], payload)
-	c.stats.BytesCopied += uint64(len(payload))
+	if !c.keepDiversion() {
+		c.stats.BytesCopied += uint64(copy(a.data[a.filled:], payload))
+	}
+	a.filled += len(payload)
 	if commits && a.filled < len(a.data) && !a.damaged {
 		return fmt.Errorf("a commit after %d of %d bytes", a.filled, len(a.data))
 	}
@@ -155,6 +157,7 @@ func (c *Conn) takeAssembled(buf []byte) []byte {
 
 // suspend gives a failed Recv its buffer back, and keeps the partial message for the next.
 func (c *Conn) suspend() {
+	c.undoDiversion()
 	a := &c.in.message
 	if a.borrowed {
 		c.awaitMemory(func() bool { return a.job.inFlight == 0 })

@@ -135,6 +135,12 @@ func (c *Conn) lend(ctx context.Context, region *Region, offset, length int) err
 // must wait for credit get a copy of it.
 func (c *Conn) recoverFrames(ctx context.Context) error {
 	o := &c.out
+	// Credit may have arrived unseen, behind this side's own completions.
+	for range 2 {
+		if c.hasUnposted() && !c.dev.pins {
+			c.glance()
+		}
+	}
 	for number := o.posted; number < o.opened && !c.ended; number++ {
 		f := o.frame(number)
 		c.stats.BytesCopied += uint64(len(f.lent[0].Bytes))

@@ -13,6 +13,8 @@ var suite = []struct {
 	run  func(*testing.T, rig.Rig)
 }{
 	{"EverySize", testEverySize},
+	{"LargeMessagesLandInPlace", testLargeMessagesLandInPlace},
+	{"AnyFrameMayFollowAFragment", testAnyFrameMayFollowAFragment},
 	{"AcceptorSendsFirst", testAcceptorSendsFirst},
 	{"Oversize", testOversize},
 	{"Batches", testBatches},

@@ -134,6 +134,7 @@ func (c *Conn) closeEndpoint() {
 // releaseMemory frees the buffers of a connection that has ended, once Recv has no use for them.
 func (c *Conn) releaseMemory() {
 	if c.recvError() != nil || c.in.isEmpty() {
+		c.undoDiversion()
 		c.in.consumed = c.in.arrived
 		clear(c.in.frames)
 		clear(c.out.frames[:])

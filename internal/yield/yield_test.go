@@ -16,8 +16,9 @@ func TestTwoPollersShareOneProcessor(t *testing.T) {
 	var players sync.WaitGroup
 	for player := range int64(2) {
 		players.Go(func() {
+			var poller Poller
 			for i := range int64(exchanges) {
-				Until(func() bool { return turn.Load() == 2*i+player })
+				poller.Until(func() bool { return turn.Load() == 2*i+player })
 				turn.Add(1)
 			}
 		})

@@ -58,7 +58,7 @@ func newConn(from opener, settings *Config, cfg endpoint.Config, reporter endpoi
 	} else {
 		c.recvs = newRecvQueue(c.recvQueue, reporter.Endpoint(), cfg.RecvDepth, cfg.MaxSegments)
 	}
-	c.rx.recv.span = spanStore(1, c.recvs.width)()
+	c.rx.recv.span = spanStore(1, max(c.recvs.width, divertedParts))()
 	c.tx.init(cfg.SendDepth, cfg.MaxSegments, settings.FrameSize)
 	return c
 }

@@ -50,10 +50,8 @@ func (c *conn) destination(h *wire.Header, n int) (*span, wire.Fault) {
 	if h.MSN != r.messages[wire.QueueSend]+1 {
 		return nil, wire.BadMSN
 	}
-	if !r.claimed {
-		if r.claimed = c.recvs.claim(&r.recv); !r.claimed {
-			return nil, wire.NoBuffer
-		}
+	if r.begun = c.claimRecv(); !r.begun {
+		return nil, wire.NoBuffer
 	}
 	switch {
 	case h.Offset != uint64(r.recv.done):
@@ -63,6 +61,16 @@ func (c *conn) destination(h *wire.Header, n int) (*span, wire.Fault) {
 	default:
 		return &r.recv.span, wire.NoFault
 	}
+}
+
+func (c *conn) claimRecv() bool {
+	r := &c.rx
+	if !r.claimed {
+		if r.claimed = c.recvs.claim(&r.recv); r.claimed && len(r.recv.parts) == 1 {
+			r.whole = r.recv.parts[0]
+		}
+	}
+	return r.claimed
 }
 
 // readDestination accepts only the next bytes of the oldest Read, so a sink is never exposed.
@@ -112,7 +120,11 @@ func (c *conn) placed(h *wire.Header) wire.Fault {
 func (c *conn) completeRecv(done *endpoint.Completion) {
 	r := &c.rx
 	done.ID, done.Endpoint, done.Kind = r.recv.id, c.reporter.Endpoint(), endpoint.OpRecv
-	r.claimed = false
+	r.claimed, r.begun, r.whole = false, false, nil
+	r.received++
+	if d := &r.diversion; d.pending {
+		d.pending, d.length = false, done.Length
+	}
 	r.recv.release()
 	c.recvQueue.push(done, &c.recvs.used)
 }

@@ -30,15 +30,20 @@ type receiver struct {
 	inbox      *inbox
 	start, end int
 	direct     directFrame
-	// bulky says that the last message was placed directly, so the next may well be.
-	bulky bool
+	// bulky says that the last frame was placed directly, so the next may well be.
+	bulky     bool
+	afterLong bool // that frame was worth it by itself
 
 	heard    bool // a frame has arrived
 	skipSend bool // the first frame is a Send that only says "ready to receive"
 	messages [wire.Queues]uint32
 
 	recv       receive
-	claimed    bool // recv is being filled
+	claimed    bool   // recv is the next to complete
+	begun      bool   // its message is arriving
+	whole      []byte // its memory, if that is one segment
+	received   uint64 // receives completed
+	diversion  diversion
 	recvStatus endpoint.Status
 	read       *work // the Read whose response is arriving
 }
@@ -55,7 +60,7 @@ type directFrame struct {
 }
 
 func (r *receiver) midMessage() bool {
-	return r.start < r.end || r.direct.active || r.claimed || r.read != nil
+	return r.start < r.end || r.direct.active || r.begun || r.read != nil
 }
 
 // space returns where the next bytes of the stream go. It has room for a whole frame.
@@ -183,8 +188,9 @@ func (c *conn) beginDirect(data []byte) bool {
 	if missing <= 0 || d.header.Parse(data[wire.LengthSize:]) != wire.NoFault || d.header.Opcode.Invalidates() {
 		return false
 	}
-	// The short tail of a large message stays direct, or the start of the next would be copied.
-	if missing < minDirect && d.header.Offset < minDirect {
+	// A short frame after a long one stays direct, or the start of the next long one would be copied.
+	short := missing < minDirect
+	if short && (!r.bulky || !r.afterLong) {
 		return false
 	}
 	payload := data[wire.LengthSize+d.header.Size():]
@@ -194,7 +200,7 @@ func (c *conn) beginDirect(data []byte) bool {
 	}
 	to.fill(payload)
 	d.active, d.missing, d.sum = true, to.take(missing), r.framing.Sum(0, data)
-	r.start = r.end
+	r.start, r.afterLong = r.end, !short
 	return true
 }
 

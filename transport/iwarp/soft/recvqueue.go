@@ -60,7 +60,7 @@ func reserve(used *atomic.Int32, depth, want int) (int, error) {
 	return n, nil
 }
 
-// claim exchanges the oldest receive for into, which must be of the queue's width.
+// claim moves the oldest receive to into, which must be at least of the queue's width.
 func (r *recvQueue) claim(into *receive) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -68,7 +68,9 @@ func (r *recvQueue) claim(into *receive) bool {
 		return false
 	}
 	slot := r.posted.pop()
-	*into, *slot = *slot, *into
+	into.id = slot.id
+	into.setParts(slot.parts)
+	slot.release()
 	return true
 }
 

@@ -28,6 +28,14 @@ func (s *span) set(local *endpoint.Segment, more []endpoint.Segment) {
 	}
 }
 
+func (s *span) setParts(parts [][]byte) {
+	s.release()
+	s.parts, s.first, s.size, s.done = s.parts[:0], 0, 0, 0
+	for _, part := range parts {
+		s.add(part)
+	}
+}
+
 func (s *span) add(part []byte) {
 	if len(part) > 0 {
 		s.parts = append(s.parts, part)
@@ -68,4 +76,7 @@ func (s *span) contiguous(skip, n int) bool {
 }
 
 // release lets go of the caller's memory.
-func (s *span) release() { clear(s.parts) }
+func (s *span) release() {
+	clear(s.parts)
+	s.parts = s.parts[:0]
+}

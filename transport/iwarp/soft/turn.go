@@ -10,8 +10,9 @@ const (
 	// While it is, the checks grow rarer, since each takes a core from the program for a while.
 	takeoverTime, maxTakeoverTime = time.Millisecond, 8 * time.Millisecond
 	// After hushAfter polled reads in a row, fewer than hushedLowWater bytes wake nobody.
+	// That is more than package rdma's credits let a peer send.
 	hushAfter      = 4
-	hushedLowWater = 256 << 10
+	hushedLowWater = 2 << 20
 )
 
 // Who is parked on the socket.

@@ -1,0 +1,149 @@
+package rdma_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/anyrdma/anyrdma/endpoint"
+	"github.com/anyrdma/anyrdma/internal/rig"
+	"github.com/anyrdma/anyrdma/rdma"
+	"github.com/anyrdma/anyrdma/rdma/internal/wire"
+)
+
+func needUnpinned(t *testing.T, route endpoint.Route) {
+	t.Helper()
+	if !route.Capabilities.UnregisteredMemory {
+		t.Skip("a device cannot divert a receive")
+	}
+}
+
+func testLargeMessagesLandInPlace(t *testing.T, r rig.Rig) {
+	client, server := pair(t, r, rdma.Config{})
+	needUnpinned(t, server.Route())
+	// Frames that arrive while Recv is not waiting are copied, so it may take several tries.
+	for ctx := within(t, patient); ctx.Err() == nil; {
+		before := server.Stats().BytesCopied
+		pass(t, client, server, message(0, overflow))
+		if server.Stats().BytesCopied-before < overflow/2 {
+			return
+		}
+	}
+	t.Fatal("every message was copied")
+}
+
+// pacedPeer sends frames one at a time, so that Recv waits for each.
+type pacedPeer struct {
+	*rawPeer
+	t      *testing.T
+	victim *rdma.Conn
+	sent   uint64
+}
+
+func newPacedPeer(t *testing.T, r rig.Rig) *pacedPeer {
+	t.Helper()
+	l := listen(t, r, rdma.Config{})
+	raw, err := dialRaw(t, r, l, wire.Greet(wire.WantMessages, nil).Append(nil))
+	require.NoError(t, err)
+	needUnpinned(t, raw.Route())
+	// The victim sends only control frames, which fit the raw peer's receives.
+	terms := wire.Terms{FrameSize: 60 << 10, Depth: 4, MaxMessage: 1 << 30, Probe: raw.memory.Handle()}
+	raw.send(t, frame(wire.Header{Kind: wire.Hello}, terms.Append(nil)))
+	victim, err := l.Accept(within(t, patient))
+	require.NoError(t, err)
+	t.Cleanup(victim.Abort)
+	return &pacedPeer{rawPeer: raw, t: t, victim: victim, sent: 1}
+}
+
+func (p *pacedPeer) victimsTerms() wire.Terms {
+	p.t.Helper()
+	_, rest, err := wire.ParseGreeting(p.Terms().PrivateData)
+	require.NoError(p.t, err)
+	terms, err := wire.ParseTerms(rest)
+	require.NoError(p.t, err)
+	return terms
+}
+
+func (p *pacedPeer) play(frames ...[]byte) {
+	p.t.Helper()
+	for _, frame := range frames {
+		_, err := p.PostSend([]endpoint.Op{{Local: endpoint.Segment{Bytes: frame}}})
+		require.NoError(p.t, err)
+		p.sent++
+		eventually(p.t, func() bool { return p.victim.Stats().FramesReceived == p.sent })
+	}
+}
+
+// expecting starts a Recv for each message. The result waits for them, and compares.
+func (p *pacedPeer) expecting(want ...[]byte) (wait func()) {
+	ctx, got := within(p.t, patient), make([][]byte, len(want))
+	received := start(func() (err error) {
+		for i := 0; i < len(want) && err == nil; i++ {
+			got[i], err = p.victim.Recv(ctx, nil)
+		}
+		return err
+	})
+	return func() {
+		require.NoError(p.t, received())
+		for i := range want {
+			requireSame(p.t, want[i], got[i])
+		}
+	}
+}
+
+func testAnyFrameMayFollowAFragment(t *testing.T, r rig.Rig) {
+	large, other := message(1, 80_000), message(2, 30_000)
+	head, middle, tail := large[:20_000], large[20_000:50_000], large[50_000:]
+	small := record(wire.Message, other[:10])
+	for name, script := range map[string]struct{ frames, want [][]byte }{
+		"short fragments":  {[][]byte{data(fragment(middle)), data(commit(tail))}, [][]byte{large}},
+		"a control frame":  {[][]byte{notice(wire.Notice{}), data(commit(large[len(head):]))}, [][]byte{large}},
+		"two fragments":    {[][]byte{data(fragment(middle), commit(tail))}, [][]byte{large}},
+		"an empty one":     {[][]byte{data(fragment(nil)), data(fragment(middle)), data(fragment(tail)), data(commit(nil))}, [][]byte{large}},
+		"a message behind": {[][]byte{data(fragment(middle)), data(commit(tail), small)}, [][]byte{large, other[:10]}},
+		"a message":        {[][]byte{data(record(wire.Message, other))}, [][]byte{other}},
+		"a new beginning":  {[][]byte{data(begin(len(other)), commit(other))}, [][]byte{other}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPacedPeer(t, r)
+			received := p.expecting(script.want...)
+			p.play(data(begin(len(large)), fragment(head)))
+			p.play(script.frames...)
+			received()
+		})
+	}
+
+	t.Run("after a chunk that is still being read", func(t *testing.T) {
+		p, want := newPacedPeer(t, r), message(3, overflow)
+		chunk, last := want[len(head):len(want)-len(tail)], want[len(want)-len(tail):]
+		region, err := p.Config().Domain.Register(slices.Clone(chunk), endpoint.AccessRemoteRead)
+		require.NoError(t, err)
+		t.Cleanup(func() { region.Close() })
+		received := p.expecting(want)
+		p.play(data(begin(len(want)), fragment(want[:len(head)])))
+		// The fence holds the commit back for a round trip, by when the chunk's first Reads have begun.
+		_, err = p.PostSend([]endpoint.Op{
+			{Local: endpoint.Segment{Bytes: data(record(wire.Chunk, wire.AppendHandle(nil, region.Handle())))}},
+			{Kind: endpoint.OpRead, Local: endpoint.Segment{Bytes: make([]byte, wire.ProbeSize)}, Remote: p.victimsTerms().Probe},
+			{Flags: endpoint.FlagFence, Local: endpoint.Segment{Bytes: data(commit(last))}},
+		})
+		require.NoError(t, err)
+		received()
+	})
+
+	t.Run("after Recv has given up", func(t *testing.T) {
+		p, buf := newPacedPeer(t, r), make([]byte, len(large))
+		ctx, cancel := context.WithCancel(t.Context())
+		gaveUp := start(func() error { _, err := p.victim.Recv(ctx, buf); return err })
+		p.play(data(begin(len(large)), fragment(head)))
+		eventually(t, func() bool { return p.victim.Stats().BytesCopied > 0 })
+		cancel()
+		require.ErrorIs(t, gaveUp(), context.Canceled)
+		clear(buf)
+		p.play(data(fragment(middle)), data(commit(tail)))
+		expect(t, p.victim, large)
+		requireSame(t, make([]byte, len(buf)), buf)
+	})
+}
