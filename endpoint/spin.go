@@ -25,7 +25,6 @@ var spinners atomic.Int32
 // pay, and leaves half of the processors to other work.
 type spinner struct {
 	busy        bool
-	poller      yield.Poller
 	limit       int32
 	pause, skip int
 }
@@ -38,7 +37,7 @@ func newSpinner(busy bool) spinner {
 func (q *CompletionQueue) spin(ctx context.Context, out []Completion) (n int, err error) {
 	s := &q.spinner
 	if s.busy {
-		s.poller.Until(func() bool {
+		yield.Until(func() bool {
 			n, err = q.Poll(out)
 			return n > 0 || err != nil || ctx.Err() != nil || q.woken.Load()
 		})

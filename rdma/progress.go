@@ -16,11 +16,13 @@ import (
 // message reaches Recv with no hand-off. Other callers park as followers, and
 // look again after each round. The driver is the connection's own goroutine. It
 // posts what Send left to be coalesced, and polls only while there is a backlog
-// or no caller has waited for takeoverDelay; a caller displaces it.
+// or no caller has waited for a while; a caller displaces it.
 
 const (
-	takeoverDelay = 5 * time.Millisecond
-	pollBatch     = 32
+	// While callers keep waiting the driver looks less often, since each look takes a core from them.
+	takeoverDelay, maxTakeoverDelay = 5 * time.Millisecond, 40 * time.Millisecond
+
+	pollBatch = 32
 )
 
 type role uint8
@@ -34,7 +36,6 @@ const (
 type progress struct {
 	poller      role
 	completions [pollBatch]endpoint.Completion // the poller's
-	busy        yield.Poller                   // also the poller's
 	interrupted atomic.Bool                    // stops a busy poller
 	followers   waitList
 	following   int    // also counts those that were woken and have not yet run
@@ -117,7 +118,7 @@ func (c *Conn) endRound(n int, err error) {
 
 // spin is Config.BusyPoll. The queue's own would keep the driver spinning on an idle connection.
 func (c *Conn) spin(ctx context.Context) (n int, err error) {
-	c.busy.Until(func() bool {
+	yield.Until(func() bool {
 		n, err = c.dev.queue.Poll(c.completions[:])
 		return n > 0 || err != nil || ctx.Err() != nil || c.interrupted.Load() && c.interrupted.Swap(false)
 	})
@@ -160,13 +161,17 @@ func (c *Conn) kick() {
 // drive is the driver. It runs until the connection ends, and then frees it.
 func (c *Conn) drive() {
 	c.mu.Lock()
-	seen, quiet := c.waits, false
+	seen, quiet, delay := c.waits, false, takeoverDelay
 	for c.cause == nil {
 		c.kicked = false
 		if c.flush() {
 			continue
 		}
-		quiet = quiet && c.waits == seen
+		if quiet && c.waits != seen {
+			quiet, delay = false, min(2*delay, maxTakeoverDelay)
+		} else if quiet {
+			delay = takeoverDelay
+		}
 		switch vacant := c.poller == nobody && c.following == 0; {
 		case vacant && (quiet || c.hasBacklog()):
 			c.poll(context.Background(), driver)
@@ -175,7 +180,7 @@ func (c *Conn) drive() {
 			c.dormant = true
 		default:
 			seen = c.waits
-			c.standby.Reset(takeoverDelay)
+			c.standby.Reset(delay)
 		}
 		quiet = c.rest()
 	}

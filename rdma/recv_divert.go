@@ -12,7 +12,7 @@ const fragmentOffset = wire.HeaderSize + wire.RecordHeaderSize
 func (c *Conn) divertNext() {
 	in, a := &c.in, &c.in.message
 	// Until a source has been asked for in full, filled is not where the next fragment goes.
-	if c.dev.diverter == nil || in.diverted > 0 || !in.isEmpty() || a.committed || a.source.Length > 0 {
+	if c.dev.diverter == nil || !a.active || in.diverted > 0 || !in.isEmpty() || a.committed || a.source.Length > 0 {
 		return
 	}
 	n := min(len(a.data)-a.filled, c.out.maxPayload())

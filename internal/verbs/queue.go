@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -45,6 +46,7 @@ type queue struct {
 	sinks  []sink
 	ready  []*ring // from next on, the rings that may have something to emit
 	next   int
+	turn   turn
 }
 
 var errQueueClosed = fmt.Errorf("completion queue is closed: %w", net.ErrClosed)
@@ -82,8 +84,8 @@ func (q *queue) open(size int) (err error) {
 
 func (q *queue) Poll(out []endpoint.Completion) (int, error) {
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	if q.closed {
+		q.mu.Unlock()
 		return 0, errQueueClosed
 	}
 	n := q.emit(out)
@@ -92,6 +94,11 @@ func (q *queue) Poll(out []endpoint.Completion) (int, error) {
 		more = q.collect(min(len(out)-n, q.batch))
 		n += q.emit(out[n:])
 		more = more && n == 0
+	}
+	yield := n == 0 && q.turn.isOver()
+	q.mu.Unlock()
+	if yield {
+		runtime.Gosched()
 	}
 	return n, nil
 }
@@ -179,6 +186,7 @@ func (q *queue) arm() {
 	if q.closed {
 		return
 	}
+	q.turn = turn{}
 	err := q.cq.Arm()
 	if q.armed = err == nil; err != nil {
 		q.fail(err)

@@ -16,9 +16,8 @@ func TestTwoPollersShareOneProcessor(t *testing.T) {
 	var players sync.WaitGroup
 	for player := range int64(2) {
 		players.Go(func() {
-			var poller Poller
 			for i := range int64(exchanges) {
-				poller.Until(func() bool { return turn.Load() == 2*i+player })
+				Until(func() bool { return turn.Load() == 2*i+player })
 				turn.Add(1)
 			}
 		})

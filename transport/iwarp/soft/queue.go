@@ -90,7 +90,6 @@ func (q *queue) take(out []endpoint.Completion) int {
 		return 0
 	}
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	n := min(len(out), q.entries.len())
 	for i := range n {
 		entry := q.entries.pop()
@@ -101,19 +100,23 @@ func (q *queue) take(out []endpoint.Completion) int {
 	if q.entries.empty() {
 		q.filled.Store(false)
 	}
+	q.mu.Unlock()
 	return n
 }
 
 func (q *queue) push(c *endpoint.Completion, used *atomic.Int32) {
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	if q.entries.empty() {
 		q.filled.Store(true)
 	} else if q.entries.full() {
 		q.entries.grow()
 	}
-	*q.entries.push() = completion{*c, used}
-	q.rouse()
+	entry := q.entries.push()
+	entry.Completion, entry.used = *c, used
+	if q.asleep {
+		q.rouse()
+	}
+	q.mu.Unlock()
 }
 
 func (q *queue) rouse() {
