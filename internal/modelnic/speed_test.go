@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -52,13 +53,20 @@ func (l *endpointLoop) drain(q *endpoint.CompletionQueue) {
 		if err != nil {
 			l.tb.Fatal(err)
 		}
-		for i := range n {
-			if rest[i].Status != endpoint.StatusOK {
-				l.tb.Fatal(rest[i].Err())
-			}
+		if !allSucceeded(rest[:n]) {
+			l.tb.Fatal(rest[:n])
 		}
 		rest = rest[n:]
 	}
+}
+
+func allSucceeded(completions []endpoint.Completion) bool {
+	for i := range completions {
+		if completions[i].Status != endpoint.StatusOK {
+			return false
+		}
+	}
+	return true
 }
 
 // cLoop returns a function that runs the C loop, and the memory that it sends from and receives into.
@@ -115,8 +123,32 @@ func BenchmarkEndpoint(b *testing.B) {
 	})
 }
 
-func BenchmarkEmptyCgoCall(b *testing.B) {
+// BenchmarkAddedTime reports what package endpoint adds to each operation of the C
+// loop, beside an empty cgo call. A difference magnifies noise, so the three take
+// turns, each for a fraction of a millisecond.
+func BenchmarkAddedTime(b *testing.B) {
+	const rounds, operations = 100, 100 * 2 * batch
+	r := rig.Model(b, modelnic.IB)
+	loop := newEndpointLoop(b, r, batch)
+	runC, _ := cLoop(b, r.NIC, batch)
+	var added, calls time.Duration
 	for b.Loop() {
-		modelnic.EmptyCall()
+		added += timeRepeated(rounds, loop.round) - timeRepeated(1, func() { runC(rounds) })
+		start := time.Now()
+		for range operations {
+			modelnic.EmptyCall()
+		}
+		calls += time.Since(start)
 	}
+	b.ReportMetric(float64(added)/float64(b.N*operations), "added-ns/operation")
+	b.ReportMetric(float64(calls)/float64(b.N*operations), "ns/empty-call")
+	b.ReportMetric(0, "ns/op")
+}
+
+func timeRepeated(count int, step func()) time.Duration {
+	start := time.Now()
+	for range count {
+		step()
+	}
+	return time.Since(start)
 }

@@ -33,7 +33,7 @@ func (r *recvQueue) post(recvs []endpoint.Recv) {
 		if count == 0 {
 			entries, _ := gather(r.batch.List(n), &recvs[n].Local, recvs[n].More, &r.conn.adapter.quirks)
 			r.batch.Requests[n].Set(r.tag|uint64(position), entries)
-			r.at(position).start(recvs[n].ID, endpoint.OpRecv, 0, signalled)
+			r.start(position, recvs[n].ID, endpoint.OpRecv, 0, signalled)
 			count = 1
 		}
 		n, position = n+count, position+uint32(count)
@@ -51,9 +51,9 @@ func (r *recvQueue) prepareRun(recvs []endpoint.Recv, requests []cgo.RecvWR, pos
 	if len(recvs[0].Local.Bytes) == 0 {
 		return 0
 	}
-	key, id, records := regionOf(&recvs[0].Local).LocalKey, r.tag|uint64(position), r.from(position)
-	recvs = recvs[:min(len(recvs), len(records))]
-	requests, records = requests[:len(recvs)], records[:len(recvs)]
+	key, id := regionOf(&recvs[0].Local).LocalKey, r.tag|uint64(position)
+	records, progress := r.run(position, len(recvs))
+	recvs, requests = recvs[:len(records)], requests[:len(records)]
 	for i := range recvs {
 		recv, request := &recvs[i], &requests[i]
 		if recv.Local.Region != region || len(recv.More) > 0 || len(recv.Local.Bytes) == 0 {
@@ -61,7 +61,7 @@ func (r *recvQueue) prepareRun(recvs []endpoint.Recv, requests []cgo.RecvWR, pos
 		}
 		request.First().Set(recv.Local.Bytes, key)
 		request.Set(id+uint64(i), 1)
-		records[i].start(recv.ID, endpoint.OpRecv, 0, signalled)
+		records[i].ID, progress[i] = recv.ID, signalled
 	}
 	return len(recvs)
 }

@@ -12,40 +12,67 @@ import (
 type progress uint8
 
 const (
-	quiet     progress = iota // posted unsignalled: a later completion stands for it
-	signalled                 // posted, and will have a completion of its own
+	signalled progress = iota // posted, and will have a completion of its own
 	failed                    // held back until the connection's end has a cause
+	quiet                     // posted unsignalled: finished once a later completion covers it
 	finished                  // ready to be polled
 )
-
-// record is an operation, in the form in which it will be polled.
-type record struct {
-	endpoint.Completion
-	progress progress
-}
 
 // ring holds operations from their post until they are polled. One poster at a
 // time fills records and advances tail; all else happens under queue.mu.
 type ring struct {
-	records    []record
+	// records are in the form in which they are polled, so that one copy takes a run of them.
+	records    []endpoint.Completion
+	progress   []progress // of each record
 	head, tail atomic.Uint32
-	listed     bool // in queue.ready
+	covered    uint32 // the position after the latest that has completed
+	listed     bool   // in queue.ready
 }
 
-func (r *ring) init(depth int) { r.records = make([]record, 1<<bits.Len(uint(max(depth, 1)-1))) }
+func (r *ring) init(depth int) {
+	size := 1 << bits.Len(uint(max(depth, 1)-1))
+	r.records, r.progress = make([]endpoint.Completion, size), make([]progress, size)
+}
 
-func (r *ring) at(position uint32) *record { return &r.records[int(position)&(len(r.records)-1)] }
+func (r *ring) index(position uint32) int { return int(position) & (len(r.records) - 1) }
 
-// from returns the records from position to the end of the ring's storage.
-func (r *ring) from(position uint32) []record { return r.records[int(position)&(len(r.records)-1):] }
+// run returns up to n records from position on, as far as the ring's storage goes.
+func (r *ring) run(position uint32, n int) ([]endpoint.Completion, []progress) {
+	start := r.index(position)
+	n = min(n, len(r.records)-start)
+	return r.records[start:][:n], r.progress[start:][:n]
+}
+
+// start fills a record in place, which is faster than copying one in. Endpoint
+// never changes, a receive's completion sets the rest, and a failure is final.
+func (r *ring) start(position uint32, id uint64, kind endpoint.OpKind, length int, p progress) {
+	i := r.index(position)
+	record := &r.records[i]
+	record.ID, record.Length, record.Kind, r.progress[i] = id, length, kind, p
+}
+
+// cover notes a completion. Signalled records before it still wait for their
+// own: siw completes a Send ahead of an earlier Read.
+func (r *ring) cover(position uint32) {
+	if int32(position-r.covered) >= 0 {
+		r.covered = position + 1
+	}
+}
+
+func (r *ring) isFinished(position uint32) bool {
+	return r.progress[r.index(position)] >= quiet && int32(r.covered-position) > 0
+}
 
 // emit moves finished records from the head into out.
-func (r *ring) emit(out []endpoint.Completion) int {
+func (r *ring) emit(out []endpoint.Completion) (n int) {
 	head := r.head.Load()
-	out = out[:min(len(out), int(r.tail.Load()-head))]
-	n := emitRun(out, r.from(head))
-	if n == len(r.from(head)) {
-		n += emitRun(out[n:], r.records)
+	out = out[:min(len(out), int(r.covered-head))]
+	for n < len(out) {
+		records, progress := r.run(head+uint32(n), len(out)-n)
+		count := countFinished(progress)
+		if n += copy(out[n:], records[:count]); count < len(records) {
+			break
+		}
 	}
 	if n > 0 {
 		r.head.Store(head + uint32(n))
@@ -53,43 +80,37 @@ func (r *ring) emit(out []endpoint.Completion) int {
 	return n
 }
 
-func emitRun(out []endpoint.Completion, records []record) int {
-	out = out[:min(len(out), len(records))]
-	for i := range out {
-		if records[i].progress != finished {
+func countFinished(covered []progress) int {
+	for i, p := range covered {
+		if p < quiet {
 			return i
 		}
-		out[i] = records[i].Completion
 	}
-	return len(out)
+	return len(covered)
 }
 
 // push adds a record that is already finished.
 func (r *ring) push(completion endpoint.Completion) {
-	*r.at(r.tail.Load()) = record{completion, finished}
-	r.tail.Add(1)
+	i := r.index(r.tail.Load())
+	r.records[i], r.progress[i] = completion, finished
+	r.covered = r.tail.Add(1)
 }
 
 // flush finishes every record. From the first that had not succeeded, none has.
 func (r *ring) flush() {
-	broken := false
-	for position, tail := r.head.Load(), r.tail.Load(); position != tail; position++ {
-		record := r.at(position)
-		broken = broken || record.progress != finished
-		if broken && record.progress != failed {
-			record.Completion = failure(&record.Completion, endpoint.StatusFlushed)
+	broken, tail := false, r.tail.Load()
+	for position := r.head.Load(); position != tail; position++ {
+		i := r.index(position)
+		broken = broken || !r.isFinished(position)
+		if broken && r.progress[i] != failed {
+			r.records[i] = failure(&r.records[i], endpoint.StatusFlushed)
 		}
-		record.progress = finished
+		r.progress[i] = finished
 	}
+	r.covered = tail
 }
 
 // failure returns what is left of c when it fails.
 func failure(c *endpoint.Completion, status endpoint.Status) endpoint.Completion {
 	return endpoint.Completion{ID: c.ID, Endpoint: c.Endpoint, Kind: c.Kind, Status: status}
-}
-
-// start fills the record in place, which is faster than copying one in. Endpoint
-// never changes, a receive's completion sets the rest, and a failure is final.
-func (r *record) start(id uint64, kind endpoint.OpKind, length int, p progress) {
-	r.ID, r.Length, r.Kind, r.progress = id, length, kind, p
 }

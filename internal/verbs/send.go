@@ -56,7 +56,7 @@ func (s *sendQueue) post(ops []endpoint.Op) int {
 		n, position = n+count, position+uint32(count)
 	}
 	s.batch.Requests[n-1].AddFlags(cgo.SendSignaled)
-	s.at(position - 1).progress = signalled
+	s.progress[s.index(position-1)] = signalled
 	s.submit(position, n)
 	return n
 }
@@ -72,9 +72,9 @@ func (s *sendQueue) prepareRun(ops []endpoint.Op, requests []cgo.SendWR, positio
 	if kind == endpoint.OpWrite {
 		opcode = cgo.OpWrite
 	}
-	key, id, records := regionOf(&ops[0].Local).LocalKey, s.tag|uint64(position), s.from(position)
-	ops = ops[:min(len(ops), len(records))]
-	requests, records = requests[:len(ops)], records[:len(ops)]
+	key, id := regionOf(&ops[0].Local).LocalKey, s.tag|uint64(position)
+	records, progress := s.run(position, len(ops))
+	ops, requests = ops[:len(records)], requests[:len(records)]
 	for i := range ops {
 		op, request := &ops[i], &requests[i]
 		length := len(op.Local.Bytes)
@@ -87,8 +87,10 @@ func (s *sendQueue) prepareRun(ops []endpoint.Op, requests []cgo.SendWR, positio
 		}
 		request.First().Set(op.Local.Bytes, key)
 		request.Set(id+uint64(i), opcode, flags, 1)
-		request.SetRemote(op.Remote.Addr, op.Remote.Key)
-		records[i].start(op.ID, kind, length, quiet)
+		if kind == endpoint.OpWrite {
+			request.SetRemote(op.Remote.Addr, op.Remote.Key)
+		}
+		records[i].ID, records[i].Length, records[i].Kind, progress[i] = op.ID, length, kind, quiet
 	}
 	return len(ops)
 }
@@ -109,7 +111,7 @@ func (s *sendQueue) prepare(op *endpoint.Op, index int, position uint32) {
 		state, flags = signalled, flags|cgo.SendSignaled
 	}
 	request.Set(s.tag|uint64(position), opcode, flags, entries)
-	s.at(position).start(op.ID, op.Kind, length, state)
+	s.start(position, op.ID, op.Kind, length, state)
 }
 
 func (s *sendQueue) submit(tail uint32, n int) {

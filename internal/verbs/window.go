@@ -67,7 +67,7 @@ func (s *sendQueue) bind(op *endpoint.Op) error {
 	w.handle = endpoint.RemoteHandle{Addr: cgo.Address(memory), Length: uint64(len(memory)), Key: nextKey(w.handle.Key)}
 	request.Set(s.tag|uint64(position), cgo.OpBind, s.flags(op, position)|cgo.SendSignaled, 0)
 	request.SetBind(*w.mw, w.handle.Key, under.MR, memory, remoteRights(op.Access))
-	s.at(position).start(op.ID, op.Kind, 0, signalled)
+	s.start(position, op.ID, op.Kind, 0, signalled)
 	s.submit(position+1, 1)
 	w.mw.SetKey(w.handle.Key)
 	return nil

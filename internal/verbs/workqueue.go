@@ -23,9 +23,7 @@ type workQueue struct {
 	closed  bool
 	refused bool // the device refused a post, so it must see no later one
 
-	// Guarded by queue.mu.
-	covered uint32 // no quiet record comes before this position
-	flushed bool
+	flushed bool // guarded by queue.mu
 }
 
 var errEnded = fmt.Errorf("the connection has ended: %w", net.ErrClosed)
@@ -33,7 +31,7 @@ var errEnded = fmt.Errorf("the connection has ended: %w", net.ErrClosed)
 func (w *workQueue) open(c *conn, q *queue, depth int) {
 	w.init(depth)
 	for i := range w.records {
-		w.records[i].Endpoint = c.endpoint
+		w.records[i].Endpoint, w.records[i].Kind = c.endpoint, endpoint.OpRecv // Only sends set it.
 	}
 	w.conn, w.queue, w.depth = c, q, depth
 	w.tag = q.attach(w)
@@ -63,6 +61,7 @@ func (w *workQueue) posted(err error) {
 
 func (w *workQueue) absorb(completions []cgo.WC) int {
 	if n := w.absorbReceives(completions); n > 0 {
+		w.cover(uint32(completions[n-1].ID()))
 		w.queue.list(&w.ring)
 		return n
 	}
@@ -72,21 +71,21 @@ func (w *workQueue) absorb(completions []cgo.WC) int {
 
 // absorbReceives takes the common case in a loop with no calls: the leading
 // completions of consecutive receives that succeeded and carry nothing but data.
+// A record that last had flags is left to describeReceive, which clears them.
 func (w *workQueue) absorbReceives(completions []cgo.WC) int {
 	id, head, tail := completions[0].ID(), w.head.Load(), w.tail.Load()
 	position := uint32(id)
-	if w.flushed || position-head >= tail-head || w.at(position).Kind != endpoint.OpRecv {
+	if w.flushed || position-head >= tail-head || w.records[w.index(position)].Kind != endpoint.OpRecv {
 		return 0
 	}
-	records := w.from(position)
-	completions = completions[:min(len(completions), len(records), int(tail-position))]
+	records, progress := w.run(position, min(len(completions), int(tail-position)))
+	completions = completions[:len(records)]
 	for i := range completions {
 		wc, record := &completions[i], &records[i]
-		if wc.ID() != id+uint64(i) || wc.Status() != cgo.StatusSuccess || wc.HasFlags() || record.progress != signalled {
+		if wc.ID() != id+uint64(i) || wc.Status() != cgo.StatusSuccess || wc.HasFlags() || progress[i] != signalled || record.Flags != 0 {
 			return i
 		}
-		record.Length, record.Flags, record.Immediate, record.InvalidateKey = wc.Length(), 0, 0, 0
-		record.progress = finished
+		record.Length, progress[i] = wc.Length(), finished
 	}
 	return len(completions)
 }
@@ -96,35 +95,23 @@ func (w *workQueue) absorbOne(wc *cgo.WC) {
 	if w.flushed || position-head >= w.tail.Load()-head {
 		return
 	}
-	record := w.at(position)
-	if record.progress > signalled {
+	record, progress := &w.records[w.index(position)], &w.progress[w.index(position)]
+	if *progress == failed || w.isFinished(position) {
 		return
 	}
-	if wc.Status() != cgo.StatusFlushed && record.Kind != endpoint.OpRecv {
+	if wc.Status() != cgo.StatusFlushed {
 		w.cover(position)
 	}
 	if wc.Status() == cgo.StatusSuccess {
-		record.progress = finished
+		*progress = finished
 		if record.Kind == endpoint.OpRecv {
-			describeReceive(&record.Completion, wc, &w.conn.adapter.quirks)
+			describeReceive(record, wc, &w.conn.adapter.quirks)
 		}
 	} else {
-		record.progress = failed
-		w.conn.onFailure(&record.Completion, wc)
+		*progress = failed
+		w.conn.onFailure(record, wc)
 	}
 	w.queue.list(&w.ring)
-}
-
-// cover finishes the quiet records before position. Signalled ones wait for
-// their own completions: siw completes a Send ahead of an earlier Read.
-func (w *workQueue) cover(position uint32) {
-	covered, records := w.covered, w.records
-	for ; int32(position-covered) >= 0; covered++ {
-		if record := &records[int(covered)&(len(records)-1)]; record.progress == quiet {
-			record.progress = finished
-		}
-	}
-	w.covered = covered
 }
 
 // idle reports whether the device has finished all that was posted.
@@ -132,7 +119,7 @@ func (w *workQueue) idle() bool {
 	idle := true
 	w.queue.settle(func() {
 		for position, tail := w.head.Load(), w.tail.Load(); idle && position != tail; position++ {
-			idle = w.at(position).progress == finished
+			idle = w.isFinished(position)
 		}
 	})
 	return idle
