@@ -13,27 +13,6 @@ import (
 	"github.com/anyrdma/anyrdma/rdma/internal/wire"
 )
 
-func needUnpinned(t *testing.T, route endpoint.Route) {
-	t.Helper()
-	if !route.Capabilities.UnregisteredMemory {
-		t.Skip("a device cannot divert a receive")
-	}
-}
-
-func testLargeMessagesLandInPlace(t *testing.T, r rig.Rig) {
-	client, server := pair(t, r, rdma.Config{})
-	needUnpinned(t, server.Route())
-	// Frames that arrive while Recv is not waiting are copied, so it may take several tries.
-	for ctx := within(t, patient); ctx.Err() == nil; {
-		before := server.Stats().BytesCopied
-		pass(t, client, server, message(0, overflow))
-		if server.Stats().BytesCopied-before < overflow/2 {
-			return
-		}
-	}
-	t.Fatal("every message was copied")
-}
-
 // pacedPeer sends frames one at a time, so that Recv waits for each.
 type pacedPeer struct {
 	*rawPeer
@@ -47,7 +26,9 @@ func newPacedPeer(t *testing.T, r rig.Rig) *pacedPeer {
 	l := listen(t, r, rdma.Config{})
 	raw, err := dialRaw(t, r, l, wire.Greet(wire.WantMessages, nil).Append(nil))
 	require.NoError(t, err)
-	needUnpinned(t, raw.Route())
+	if !raw.Route().Capabilities.UnregisteredMemory {
+		t.Skip("a device cannot divert a receive")
+	}
 	// The victim sends only control frames, which fit the raw peer's receives.
 	terms := wire.Terms{FrameSize: 60 << 10, Depth: 4, MaxMessage: 1 << 30, Probe: raw.memory.Handle()}
 	raw.send(t, frame(wire.Header{Kind: wire.Hello}, terms.Append(nil)))
@@ -93,6 +74,22 @@ func (p *pacedPeer) expecting(want ...[]byte) (wait func()) {
 	}
 }
 
+// awaitInside returns when Recv has copied head, the start of a large message, and waits for more.
+func (p *pacedPeer) awaitInside(large, head []byte) {
+	p.t.Helper()
+	p.play(data(begin(len(large)), fragment(head)))
+	eventually(p.t, func() bool { return p.victim.Stats().BytesCopied == uint64(len(head)) })
+}
+
+func testAwaitedFragmentLandsInPlace(t *testing.T, r rig.Rig) {
+	p, large := newPacedPeer(t, r), message(1, 50_000)
+	received := p.expecting(large)
+	p.awaitInside(large, large[:100])
+	p.play(data(commit(large[100:])))
+	received()
+	require.EqualValues(t, 100, p.victim.Stats().BytesCopied)
+}
+
 func testAnyFrameMayFollowAFragment(t *testing.T, r rig.Rig) {
 	large, other := message(1, 80_000), message(2, 30_000)
 	head, middle, tail := large[:20_000], large[20_000:50_000], large[50_000:]
@@ -109,7 +106,7 @@ func testAnyFrameMayFollowAFragment(t *testing.T, r rig.Rig) {
 		t.Run(name, func(t *testing.T) {
 			p := newPacedPeer(t, r)
 			received := p.expecting(script.want...)
-			p.play(data(begin(len(large)), fragment(head)))
+			p.awaitInside(large, head)
 			p.play(script.frames...)
 			received()
 		})
@@ -122,7 +119,7 @@ func testAnyFrameMayFollowAFragment(t *testing.T, r rig.Rig) {
 		require.NoError(t, err)
 		t.Cleanup(func() { region.Close() })
 		received := p.expecting(want)
-		p.play(data(begin(len(want)), fragment(want[:len(head)])))
+		p.awaitInside(want, want[:len(head)])
 		// The fence holds the commit back for a round trip, by when the chunk's first Reads have begun.
 		_, err = p.PostSend([]endpoint.Op{
 			{Local: endpoint.Segment{Bytes: data(record(wire.Chunk, wire.AppendHandle(nil, region.Handle())))}},
@@ -137,8 +134,7 @@ func testAnyFrameMayFollowAFragment(t *testing.T, r rig.Rig) {
 		p, buf := newPacedPeer(t, r), make([]byte, len(large))
 		ctx, cancel := context.WithCancel(t.Context())
 		gaveUp := start(func() error { _, err := p.victim.Recv(ctx, buf); return err })
-		p.play(data(begin(len(large)), fragment(head)))
-		eventually(t, func() bool { return p.victim.Stats().BytesCopied > 0 })
+		p.awaitInside(large, head)
 		cancel()
 		require.ErrorIs(t, gaveUp(), context.Canceled)
 		clear(buf)

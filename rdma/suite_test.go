@@ -13,7 +13,7 @@ var suite = []struct {
 	run  func(*testing.T, rig.Rig)
 }{
 	{"EverySize", testEverySize},
-	{"LargeMessagesLandInPlace", testLargeMessagesLandInPlace},
+	{"AwaitedFragmentLandsInPlace", testAwaitedFragmentLandsInPlace},
 	{"AnyFrameMayFollowAFragment", testAnyFrameMayFollowAFragment},
 	{"AcceptorSendsFirst", testAcceptorSendsFirst},
 	{"Oversize", testOversize},

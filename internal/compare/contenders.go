@@ -89,24 +89,25 @@ func (b *bench) benchmark(name, pkg, benchmark, unit string) contender {
 		pattern := "^Benchmark" + strings.ReplaceAll(benchmark, "/", "$/^") + "$"
 		output, err := exec.CommandContext(ctx, filepath.Join(b.bin, pkg+".test"),
 			"-test.run=^$", "-test.bench="+pattern, "-test.benchtime="+b.duration.String()).CombinedOutput()
-		fields := strings.Fields(string(output))
-		at := slices.Index(fields, unit)
-		if err != nil || at < 1 {
-			return 0, fmt.Errorf("no figure in %s: %w\n%s", unit, err, output)
+		if b.lastBenchmark = string(output); err != nil {
+			return 0, fmt.Errorf("%w\n%s", err, output)
 		}
-		return strconv.ParseFloat(fields[at-1], 64)
+		return metric(b.lastBenchmark, unit)
 	}}
 }
 
-func difference(whole, part contender) contender {
-	return contender{whole.name, func(ctx context.Context) (float64, error) {
-		total, err := whole.measure(ctx)
-		if err != nil {
-			return 0, err
-		}
-		less, err := part.measure(ctx)
-		return total - less, err
-	}}
+// sameRun takes another figure of the benchmark that has just run.
+func (b *bench) sameRun(name, unit string) contender {
+	return contender{name, func(context.Context) (float64, error) { return metric(b.lastBenchmark, unit) }}
+}
+
+func metric(output, unit string) (float64, error) {
+	fields := strings.Fields(output)
+	at := slices.Index(fields, unit)
+	if at < 1 {
+		return 0, fmt.Errorf("no figure in %s in:\n%s", unit, output)
+	}
+	return strconv.ParseFloat(fields[at-1], 64)
 }
 
 // column returns a field of the last line that begins with a number.

@@ -31,8 +31,9 @@ type bench struct {
 	rounds     int
 	duration   time.Duration
 
-	bin, self string
-	port      int
+	bin, self     string
+	port          int
+	lastBenchmark string
 }
 
 func main() {

@@ -22,6 +22,7 @@ const (
 type host struct {
 	*bench
 	addr, device string
+	processors   int // GOMAXPROCS, if set
 }
 
 func (b *bench) host(addr string) host { return host{bench: b, addr: addr} }
@@ -49,7 +50,7 @@ func (h host) runPair(ctx context.Context, commands commands) (string, error) {
 	h.port++
 	port := strconv.Itoa(h.port)
 	serverArgs, clientArgs := commands(port)
-	server, client := command(ctx, 0, serverArgs), command(ctx, 1, clientArgs)
+	server, client := h.command(ctx, 0, serverArgs), h.command(ctx, 1, clientArgs)
 	if err := server.Start(); err != nil {
 		return "", err
 	}
@@ -70,7 +71,10 @@ func (h host) runPair(ctx context.Context, commands commands) (string, error) {
 }
 
 // command pins each end to a core in the lab, whose timings are otherwise erratic.
-func command(ctx context.Context, core int, args []string) *exec.Cmd {
+func (h host) command(ctx context.Context, core int, args []string) *exec.Cmd {
+	if h.processors > 0 {
+		args = append([]string{"env", "GOMAXPROCS=" + strconv.Itoa(h.processors)}, args...)
+	}
 	if lab.Inside() {
 		args = append([]string{"taskset", "-c", strconv.Itoa(core)}, args...)
 	}

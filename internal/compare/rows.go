@@ -1,7 +1,7 @@
 package main
 
 import (
-	"strconv"
+	"runtime"
 
 	"github.com/anyrdma/anyrdma/internal/lab"
 )
@@ -39,16 +39,16 @@ func (b *bench) softRows() []row {
 }
 
 func (b *bench) modelRows() []row {
-	cLoop := func(batch int, unit string) contender {
-		return b.benchmark("C loop", "modelnic", "CLoop/batch="+strconv.Itoa(batch), unit)
-	}
-	added := difference(b.benchmark("endpoint", "modelnic", "Endpoint/batch=32", "ns/operation"), cLoop(32, "ns/operation"))
 	return onRig("model NIC", []row{
 		{
-			work: "`endpoint` time added to the C loop per operation, batches of 32", ours: added,
-			peers: []contender{b.benchmark("empty cgo call", "modelnic", "EmptyCgoCall", "ns/op")}, atMost: 0.5,
+			work:  "`endpoint` time added to the C loop per operation, batches of 32",
+			ours:  b.benchmark("endpoint", "modelnic", "AddedTime", "added-ns/operation"),
+			peers: []contender{b.sameRun("empty cgo call", "ns/empty-call")}, atMost: 0.5,
 		},
-		{work: "`rdma` 64 B one way", ours: b.benchmark("rdma", "compare", "ModelStream", "ns/op"), peers: []contender{cLoop(1, "ns/message")}, atLeast: 1},
+		{
+			work: "`rdma` 64 B one way", ours: b.benchmark("rdma", "compare", "ModelStream", "ns/op"),
+			peers: []contender{b.benchmark("C loop", "modelnic", "CLoop/batch=1", "ns/message")}, atLeast: 1,
+		},
 	})
 }
 
@@ -63,10 +63,15 @@ func (b *bench) deviceRows(driver, addr string) []row {
 		return []contender{h.perftest(program, size, count)}
 	}
 	largeWrites := perftest("ib_write_bw", largeMessage, 100)
+	// Pinning an end to a core would also cut its GOMAXPROCS to 1, which has a row of its own.
+	unreduced := h
+	unreduced.processors = runtime.GOMAXPROCS(0)
+	sendLatency := perftest("ib_send_lat", smallMessage, 3000)
 	return onRig("lab, "+driver, []row{
 		{work: "`endpoint` 64 KiB Write", ours: h.child("endpoint", write, mediumMessage), peers: perftest("ib_write_bw", mediumMessage, 1500), atLeast: 0.9, size: mediumMessage},
 		{work: "`endpoint` 64 KiB Read", ours: h.child("endpoint", read, mediumMessage), peers: perftest("ib_read_bw", mediumMessage, 1500), atLeast: 0.9, size: mediumMessage},
-		{work: "`endpoint` 64 B round trip, busy-polling", ours: h.child("endpoint", roundTrip, smallMessage), peers: perftest("ib_send_lat", smallMessage, 3000), atMost: 1.25},
+		{work: "`endpoint` 64 B round trip, busy-polling", ours: unreduced.child("endpoint", roundTrip, smallMessage), peers: sendLatency, atMost: 1.25},
+		{work: "the same round trip, `GOMAXPROCS=1`", ours: h.child("endpoint", roundTrip, smallMessage), peers: sendLatency, atMost: 1.25},
 		{work: "`rdma` 64 B one way", ours: h.tool("send", smallMessage), peers: perftest("ib_send_bw", smallMessage, 10_000), atLeast: 5},
 		{work: "`rdma` 1 MiB messages, registered", ours: h.tool("send-registered", largeMessage), peers: largeWrites, atLeast: 0.8, size: largeMessage},
 		{work: "`rdma` 1 MiB messages, plain slices", ours: h.tool("send", largeMessage), peers: largeWrites, atLeast: 0.5, size: largeMessage},

@@ -88,7 +88,10 @@ func (q *queue) Poll(out []endpoint.Completion) (int, error) {
 		q.mu.Unlock()
 		return 0, errQueueClosed
 	}
-	n := q.emit(out)
+	n := 0
+	if len(q.ready) > 0 {
+		n = q.emit(out)
+	}
 	// Returning 0 must mean that the device has nothing, or Wait would park on it.
 	for more := n < len(out); more; {
 		more = q.collect(min(len(out)-n, q.batch))

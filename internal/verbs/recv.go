@@ -16,13 +16,13 @@ type recvQueue struct {
 func (c *conn) PostRecv(recvs []endpoint.Recv) (int, error) {
 	r := c.recv
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	n, err := r.admit(len(recvs))
 	for rest := recvs[:n]; len(rest) > 0; {
 		count := min(len(rest), len(r.batch.Requests))
 		r.post(rest[:count])
 		rest = rest[count:]
 	}
+	r.mu.Unlock()
 	return n, err
 }
 

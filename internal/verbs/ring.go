@@ -25,6 +25,7 @@ type ring struct {
 	records    []endpoint.Completion
 	progress   []progress // of each record
 	head, tail atomic.Uint32
+	base       uint32 // the position of records[0]; nobody reads it while the ring is empty
 	covered    uint32 // the position after the latest that has completed
 	listed     bool   // in queue.ready
 }
@@ -34,7 +35,17 @@ func (r *ring) init(depth int) {
 	r.records, r.progress = make([]endpoint.Completion, size), make([]progress, size)
 }
 
-func (r *ring) index(position uint32) int { return int(position) & (len(r.records) - 1) }
+func (r *ring) index(position uint32) int { return int(position-r.base) & (len(r.records) - 1) }
+
+// room returns how many of depth records are free. The poster calls it. An empty ring
+// starts again at its first record, so a deep one that keeps up stays in the cache.
+func (r *ring) room(depth int) int {
+	head, tail := r.head.Load(), r.tail.Load()
+	if head == tail {
+		r.base = head
+	}
+	return depth - int(tail-head)
+}
 
 // run returns up to n records from position on, as far as the ring's storage goes.
 func (r *ring) run(position uint32, n int) ([]endpoint.Completion, []progress) {

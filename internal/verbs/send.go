@@ -27,18 +27,19 @@ type sendQueue struct {
 func (c *conn) PostSend(ops []endpoint.Op) (int, error) {
 	s := &c.send
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	n, err := s.admit(len(ops))
 	for taken := 0; taken < n; {
 		if ops[taken].Kind == endpoint.OpBind {
-			if err := s.bind(&ops[taken]); err != nil {
-				return taken, err
+			if refusal := s.bind(&ops[taken]); refusal != nil {
+				n, err = taken, refusal
+				break
 			}
 			taken++
 		} else {
 			taken += s.post(ops[taken:min(n, taken+len(s.batch.Requests))])
 		}
 	}
+	s.mu.Unlock()
 	return n, err
 }
 

@@ -42,7 +42,7 @@ func (w *workQueue) admit(n int) (int, error) {
 	if w.closed {
 		return 0, errEnded
 	}
-	if room := w.depth - int(w.tail.Load()-w.head.Load()); n > room {
+	if room := w.room(w.depth); n > room {
 		return room, endpoint.ErrQueueFull
 	}
 	return n, nil
