@@ -16,13 +16,11 @@ import (
 // message reaches Recv with no hand-off. Other callers park as followers, and
 // look again after each round. The driver is the connection's own goroutine. It
 // posts what Send left to be coalesced, and polls only while there is a backlog
-// or no caller has waited for a while; a caller displaces it.
+// or no caller has waited for takeoverDelay; a caller displaces it.
 
 const (
-	// While callers keep waiting the driver looks less often, since each look takes a core from them.
-	takeoverDelay, maxTakeoverDelay = 5 * time.Millisecond, 40 * time.Millisecond
-
-	pollBatch = 32
+	takeoverDelay = 5 * time.Millisecond
+	pollBatch     = 32
 )
 
 type role uint8
@@ -161,17 +159,13 @@ func (c *Conn) kick() {
 // drive is the driver. It runs until the connection ends, and then frees it.
 func (c *Conn) drive() {
 	c.mu.Lock()
-	seen, quiet, delay := c.waits, false, takeoverDelay
+	seen, quiet := c.waits, false
 	for c.cause == nil {
 		c.kicked = false
 		if c.flush() {
 			continue
 		}
-		if quiet && c.waits != seen {
-			quiet, delay = false, min(2*delay, maxTakeoverDelay)
-		} else if quiet {
-			delay = takeoverDelay
-		}
+		quiet = quiet && c.waits == seen
 		switch vacant := c.poller == nobody && c.following == 0; {
 		case vacant && (quiet || c.hasBacklog()):
 			c.poll(context.Background(), driver)
@@ -180,7 +174,7 @@ func (c *Conn) drive() {
 			c.dormant = true
 		default:
 			seen = c.waits
-			c.standby.Reset(delay)
+			c.standby.Reset(takeoverDelay)
 		}
 		quiet = c.rest()
 	}

@@ -48,6 +48,15 @@ func immediateData(c *check) {
 	c.sameBytes("the message", inbox.Bytes[:100], data.Bytes)
 	c.sameBytes("the receive that the Write used up", inbox.Bytes[200:], make([]byte, 100))
 	c.sameBytes("the written memory", target.Bytes, data.Bytes)
+
+	// Once round the receive queue, since a backend may reuse what it keeps of each.
+	for range b.Config().RecvDepth {
+		b.expect(1, 100)
+		a.do(sendOp(data))
+		later := b.received(1)[0]
+		equal(c, "the flags of a later plain Send", later.Flags, 0)
+		equal(c, "its immediate data", later.Immediate, 0)
+	}
 }
 
 func atomics(c *check) {

@@ -40,7 +40,7 @@ func main() {
 	b := bench{port: firstPort + os.Getpid()%16*500}
 	flag.StringVar(&b.rigs, "rigs", "soft,model,lab", "the rigs to measure on")
 	flag.StringVar(&b.only, "only", "", "only the rows whose rig and work match this `regexp`")
-	flag.IntVar(&b.rounds, "rounds", 5, "rounds to take the median of")
+	flag.IntVar(&b.rounds, "rounds", 9, "rounds to take the median of")
 	flag.DurationVar(&b.duration, "duration", time.Second, "the length of each of our measurements")
 	flag.Parse()
 	log.SetFlags(0)

@@ -31,7 +31,7 @@ var errEnded = fmt.Errorf("the connection has ended: %w", net.ErrClosed)
 func (w *workQueue) open(c *conn, q *queue, depth int) {
 	w.init(depth)
 	for i := range w.records {
-		w.records[i].Endpoint, w.records[i].Kind = c.endpoint, endpoint.OpRecv // Only sends set it.
+		w.records[i].Endpoint, w.records[i].Kind = c.endpoint, endpoint.OpRecv // A send sets its own kind.
 	}
 	w.conn, w.queue, w.depth = c, q, depth
 	w.tag = q.attach(w)
