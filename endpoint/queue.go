@@ -48,7 +48,7 @@ func (a Adapter) NewCompletionQueue(cfg QueueConfig) (*CompletionQueue, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &CompletionQueue{adapter: a, impl: impl, room: cfg.Size, spinner: newSpinner(cfg.BusyPoll)}, nil
+	return &CompletionQueue{adapter: a, impl: impl, room: cfg.Size, spinner: newSpinner(impl, cfg.BusyPoll)}, nil
 }
 
 // Poll moves up to len(out) completions into out, without blocking.
@@ -93,7 +93,11 @@ func (q *CompletionQueue) park(ctx context.Context, out []Completion) (int, erro
 		if q.woken.Swap(false) {
 			return 0, nil
 		}
-		if n, err := q.impl.Wait(out); n > 0 || err != nil {
+		n, err := q.impl.Wait(out)
+		if n == 0 && err == nil && q.spinner.hasServed() {
+			n, err = q.spin(ctx, out)
+		}
+		if n > 0 || err != nil {
 			return n, err
 		}
 	}

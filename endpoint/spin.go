@@ -21,16 +21,37 @@ const (
 // spinners counts the goroutines of the process that spin by default.
 var spinners atomic.Int32
 
+// server is a BackendQueue whose polls also carry out the peer's Reads and
+// Writes. Those complete nothing here, yet make spinning pay.
+type server interface {
+	// Served changes whenever there has been such work.
+	Served() uint64
+}
+
 // spinner decides whether a waiter spins. It backs off while spinning does not
 // pay, and leaves half of the processors to other work.
 type spinner struct {
 	busy        bool
 	limit       int32
 	pause, skip int
+	server      server // or nil
+	served      uint64
 }
 
-func newSpinner(busy bool) spinner {
-	return spinner{busy: busy, limit: int32(runtime.GOMAXPROCS(0) / 2)}
+func newSpinner(queue BackendQueue, busy bool) spinner {
+	s := spinner{busy: busy, limit: int32(runtime.GOMAXPROCS(0) / 2)}
+	s.server, _ = queue.(server)
+	return s
+}
+
+// hasServed reports whether the peer has been served since the last call.
+func (s *spinner) hasServed() bool {
+	if s.server == nil {
+		return false
+	}
+	before := s.served
+	s.served = s.server.Served()
+	return s.served != before
 }
 
 // spin polls until there is a completion or a reason to stop.
@@ -51,7 +72,7 @@ func (q *CompletionQueue) spin(ctx context.Context, out []Completion) (n int, er
 	if spinners.Add(1) > s.limit {
 		return 0, nil
 	}
-	n, err = q.pollBriefly(out)
+	n, err = q.pollBriefly(ctx, out)
 	if n > 0 {
 		s.pause = 0
 	} else if !q.woken.Load() {
@@ -60,12 +81,16 @@ func (q *CompletionQueue) spin(ctx context.Context, out []Completion) (n int, er
 	return n, err
 }
 
-func (q *CompletionQueue) pollBriefly(out []Completion) (int, error) {
+func (q *CompletionQueue) pollBriefly(ctx context.Context, out []Completion) (int, error) {
+	q.spinner.hasServed() // Only what this spin serves counts.
 	for start := time.Now(); time.Since(start) < spinTime; {
 		for range pollsPerClock {
 			if n, err := q.Poll(out); n > 0 || err != nil || q.woken.Load() {
 				return n, err
 			}
+		}
+		if q.spinner.hasServed() && ctx.Err() == nil {
+			start, q.spinner.pause = time.Now(), 0
 		}
 	}
 	return 0, nil

@@ -16,8 +16,10 @@ func (c *conn) deliver(segment []byte) wire.Fault {
 	r, payload := &c.rx, segment[h.Size():]
 	switch {
 	case h.Opcode == wire.OpWrite:
+		c.noteServed()
 		return c.domain.write(c, h.STag, h.Offset, payload)
 	case h.Opcode == wire.OpReadRequest:
+		c.noteServed()
 		return c.readRequested(&h, payload)
 	case h.Opcode == wire.OpTerminate:
 		c.terminatedByPeer(payload)
@@ -35,6 +37,13 @@ func (c *conn) deliver(segment []byte) wire.Fault {
 	}
 	to.fill(payload)
 	return c.placed(&h)
+}
+
+// noteServed leaves a shared queue out: there the background readers do the serving.
+func (c *conn) noteServed() {
+	if c.socket != nil && c.private() {
+		c.recvQueue.served.Add(1)
+	}
 }
 
 // destination returns the memory for n bytes of a Send or a Read response. It can be asked again

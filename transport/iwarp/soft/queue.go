@@ -22,6 +22,7 @@ type queue struct {
 	sources atomic.Pointer[[]*conn]
 	cursor  atomic.Uint32
 	filled  atomic.Bool
+	served  atomic.Uint64
 
 	mu      sync.Mutex
 	entries ring[completion]
@@ -72,6 +73,9 @@ func (q *queue) Wait(out []endpoint.Completion) (int, error) {
 	}
 	return q.take(out), nil
 }
+
+// Served counts the peer's Writes and Reads, by the frame, for a waiter that spins.
+func (q *queue) Served() uint64 { return q.served.Load() }
 
 func (q *queue) Wake() {
 	q.mu.Lock()

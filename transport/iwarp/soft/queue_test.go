@@ -63,3 +63,18 @@ func TestWaitersOnBothQueuesOfAConnection(t *testing.T) {
 		waiter.Wait()
 	}
 }
+
+func TestThePeersReadsAndWritesCountAsServed(t *testing.T) {
+	if !hasSockets {
+		t.Skip("only a socket is served by polling")
+	}
+	client, server := connect(t, tcpPair, nil, nil)
+	remote, queue := server.register(make([]byte, 8), readWrite).Handle(), queueOf(server.queue)
+	// A round trip first, so that the handshake's own messages have been counted.
+	client.post(read(make([]byte, 8), remote))
+	client.succeed(1)
+	before := queue.Served()
+	client.post(write(make([]byte, 8), remote), read(make([]byte, 8), remote))
+	client.succeed(2)
+	require.GreaterOrEqual(t, queue.Served(), before+2)
+}

@@ -1,0 +1,68 @@
+package endpoint
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// servingQueue serves a peer from its first Wait on, for a given time, and completes nothing.
+type servingQueue struct {
+	BackendQueue
+	busyFor time.Duration
+	served  uint64
+	parks   []time.Time
+	onIdle  func()
+}
+
+func (q *servingQueue) Poll([]Completion) (int, error) {
+	time.Sleep(time.Microsecond)
+	if len(q.parks) > 0 && time.Since(q.parks[0]) < q.busyFor {
+		q.served++
+	}
+	return 0, nil
+}
+
+func (q *servingQueue) Wait([]Completion) (int, error) {
+	if q.parks = append(q.parks, time.Now()); len(q.parks) == 1 {
+		q.served++
+	} else {
+		q.onIdle()
+	}
+	return 0, nil
+}
+
+func (q *servingQueue) Served() uint64 { return q.served }
+func (q *servingQueue) Wake()          {}
+
+// waitOn returns how long Wait took, with processors to spare for so many spinners.
+func (q *servingQueue) waitOn(t *testing.T, spinners int32, timeout time.Duration) time.Duration {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
+	defer cancel()
+	q.onIdle = cancel
+	queue := &CompletionQueue{impl: q, spinner: newSpinner(q, false)}
+	queue.spinner.limit = spinners
+	start := time.Now()
+	_, err := queue.Wait(ctx, make([]Completion, 1))
+	require.ErrorIs(t, err, ctx.Err())
+	return time.Since(start)
+}
+
+func TestAWaiterSpinsWhileItServesThePeer(t *testing.T) {
+	const busy, enough, slack = 40 * spinTime, 1 << 20, float64(3 * spinTime)
+	synctest.Test(t, func(t *testing.T) {
+		q := &servingQueue{busyFor: busy}
+		require.InDelta(t, busy, q.waitOn(t, enough, time.Hour), slack, "it parks again only when the work stops")
+		require.Len(t, q.parks, 2)
+
+		q = &servingQueue{busyFor: 2 * busy}
+		require.InDelta(t, busy, q.waitOn(t, enough, busy), slack, "the end of its context stops it")
+
+		q = &servingQueue{busyFor: busy}
+		require.Less(t, q.waitOn(t, 0, time.Hour), spinTime, "it needs a processor to spare")
+	})
+}
