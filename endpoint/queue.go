@@ -63,8 +63,9 @@ func (q *CompletionQueue) Poll(out []Completion) (int, error) {
 }
 
 // Wait is Poll, but blocks until there is a completion, ctx ends or Wake is
-// called; only then does it return 0. It spins briefly and then parks, at no
-// cost in CPU or threads.
+// called; only then does it return 0. It spins briefly, or on soft iWARP for as
+// long as it is serving the peer's Reads and Writes, and then parks, at no cost
+// in CPU or threads.
 func (q *CompletionQueue) Wait(ctx context.Context, out []Completion) (int, error) {
 	if !q.waiting.CompareAndSwap(false, true) {
 		return 0, invalid("another goroutine is waiting on this completion queue")

@@ -135,7 +135,7 @@ func (c *Conn) lend(ctx context.Context, region *Region, offset, length int) err
 // must wait for credit get a copy of it.
 func (c *Conn) recoverFrames(ctx context.Context) error {
 	o := &c.out
-	// Credit may have arrived unseen, behind this side's own completions.
+	// Credit may have arrived unseen. The first glance may find only this side's own completions.
 	for range 2 {
 		if c.hasUnposted() && !c.dev.pins {
 			c.glance()

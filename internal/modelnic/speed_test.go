@@ -133,22 +133,25 @@ func BenchmarkAddedTime(b *testing.B) {
 	runC, _ := cLoop(b, r.NIC, batch)
 	var added, calls time.Duration
 	for b.Loop() {
-		added += timeRepeated(rounds, loop.round) - timeRepeated(1, func() { runC(rounds) })
-		start := time.Now()
-		for range operations {
-			modelnic.EmptyCall()
-		}
-		calls += time.Since(start)
+		added += timeOf(func() {
+			for range rounds {
+				loop.round()
+			}
+		})
+		added -= timeOf(func() { runC(rounds) })
+		calls += timeOf(func() {
+			for range operations {
+				modelnic.EmptyCall()
+			}
+		})
 	}
 	b.ReportMetric(float64(added)/float64(b.N*operations), "added-ns/operation")
 	b.ReportMetric(float64(calls)/float64(b.N*operations), "ns/empty-call")
 	b.ReportMetric(0, "ns/op")
 }
 
-func timeRepeated(count int, step func()) time.Duration {
+func timeOf(work func()) time.Duration {
 	start := time.Now()
-	for range count {
-		step()
-	}
+	work()
 	return time.Since(start)
 }

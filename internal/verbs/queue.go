@@ -82,6 +82,7 @@ func (q *queue) open(size int) (err error) {
 	return nil
 }
 
+// Poll, like the posts, defers nothing: that shows in BenchmarkAddedTime of package modelnic.
 func (q *queue) Poll(out []endpoint.Completion) (int, error) {
 	q.mu.Lock()
 	if q.closed {

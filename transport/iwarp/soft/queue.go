@@ -117,9 +117,7 @@ func (q *queue) push(c *endpoint.Completion, used *atomic.Int32) {
 	}
 	entry := q.entries.push()
 	entry.Completion, entry.used = *c, used
-	if q.asleep {
-		q.rouse()
-	}
+	q.rouse()
 	q.mu.Unlock()
 }
 

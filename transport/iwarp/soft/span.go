@@ -20,8 +20,10 @@ func spanStore(count, width int) func() span {
 	}
 }
 
+func (s *span) reset() { s.parts, s.first, s.size, s.done = s.parts[:0], 0, 0, 0 }
+
 func (s *span) set(local *endpoint.Segment, more []endpoint.Segment) {
-	s.parts, s.first, s.size, s.done = s.parts[:0], 0, 0, 0
+	s.reset()
 	s.add(local.Bytes)
 	for i := range more {
 		s.add(more[i].Bytes)
@@ -30,7 +32,7 @@ func (s *span) set(local *endpoint.Segment, more []endpoint.Segment) {
 
 func (s *span) setParts(parts [][]byte) {
 	s.release()
-	s.parts, s.first, s.size, s.done = s.parts[:0], 0, 0, 0
+	s.reset()
 	for _, part := range parts {
 		s.add(part)
 	}
@@ -76,7 +78,4 @@ func (s *span) contiguous(skip, n int) bool {
 }
 
 // release lets go of the caller's memory.
-func (s *span) release() {
-	clear(s.parts)
-	s.parts = s.parts[:0]
-}
+func (s *span) release() { clear(s.parts) }
