@@ -40,6 +40,14 @@ type BackendDetacher interface {
 	Detach()
 }
 
+// BackendExpress is a [BackendEndpoint] that copies a Send in software, and so can be done with a
+// small one within the call. Package rdma uses that to spare a lone message its completion.
+type BackendExpress interface {
+	// SendNow sends message, which is in Go's memory, as a Send that has no completion. It reports
+	// false, and does nothing, unless every earlier operation has completed and there is room at once.
+	SendNow(message []byte) bool
+}
+
 // BackendProgress is a [BackendEndpoint] that sees the bytes of an operation move before the
 // operation completes. Package rdma uses that to tell a slow link from a dead one.
 type BackendProgress interface {

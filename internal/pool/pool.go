@@ -2,7 +2,10 @@
 // that stay in the processor's cache, and an idle connection holds none.
 package pool
 
-import "runtime"
+import (
+	"runtime"
+	"sync"
+)
 
 // MaxSize is the capacity of the largest buffer.
 const MaxSize = 264 << 10
@@ -10,12 +13,16 @@ const MaxSize = 264 << 10
 // The sizes fit a payload of a power of two with its headers. The large ones are whole pages.
 var sizes = [...]int{256, 1<<10 + 128, 4<<10 + 768, 20 << 10, 72 << 10, MaxSize}
 
+// small has the first classes. So little stays of a burst of those that it can wait for the collector.
+var small [2]sync.Pool
+
 var process = newStore(2 * runtime.NumCPU())
 
 // Buffer is lent by Get until Put. It holds whatever its last user left.
 type Buffer struct {
 	Bytes []byte
 	class int
+	shelf int // that it goes back to
 }
 
 // Get returns a buffer of at least size bytes, which is at most MaxSize.
@@ -24,15 +31,24 @@ func Get(size int) *Buffer {
 	for sizes[class] < size {
 		class++
 	}
-	if b := process.get(class); b != nil {
+	if class >= len(small) {
+		return process.get(class)
+	}
+	if b, ok := small[class].Get().(*Buffer); ok {
 		return b
 	}
-	return &Buffer{Bytes: make([]byte, sizes[class]), class: class}
+	return newBuffer(class)
 }
+
+func newBuffer(class int) *Buffer { return &Buffer{Bytes: make([]byte, sizes[class]), class: class} }
 
 // Put gives b back. It does nothing for nil.
 func Put(b *Buffer) {
-	if b != nil {
+	switch {
+	case b == nil:
+	case b.class < len(small):
+		small[b.class].Put(b)
+	default:
 		process.put(b)
 	}
 }

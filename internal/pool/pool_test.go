@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,25 +23,29 @@ func TestOnlyBuffersInUseOutliveABurst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const class = 3
 		s := newStore(3)
+		var burst []*Buffer
 		for range 10 {
-			s.put(&Buffer{Bytes: make([]byte, sizes[class]), class: class})
+			burst = append(burst, s.get(class))
+		}
+		for _, b := range burst {
+			s.put(b)
 		}
 		for range 8 {
 			time.Sleep(trimPeriod / 2)
 			b := s.get(class)
-			require.NotNil(t, b)
+			require.True(t, slices.Contains(burst, b))
 			s.put(b)
 		}
 		kept := 0
-		for s.get(class) != nil {
+		for slices.Contains(burst, s.get(class)) {
 			kept++
 		}
 		require.Positive(t, kept)
 		require.LessOrEqual(t, kept, len(s.shelves))
 
-		s.put(&Buffer{Bytes: make([]byte, sizes[class]), class: class})
+		s.put(burst[0])
 		time.Sleep(3 * trimPeriod)
-		require.Nil(t, s.get(class))
+		require.NotSame(t, burst[0], s.get(class))
 		require.False(t, s.trimming.Load(), "an empty store needs no timer")
 	})
 }

@@ -39,26 +39,31 @@ func newStore(shelves int) *store {
 	return &store{shelves: make([]shelf, shelves), inBubble: bubble.Inside()}
 }
 
-func (s *store) near() *shelf {
-	near, ok := s.nearest.Get().(*shelf)
+// near returns the index of the caller's processor's shelf.
+func (s *store) near() int {
+	near, ok := s.nearest.Get().(*int)
 	if !ok {
-		near = &s.shelves[s.assigned.Add(1)%uint32(len(s.shelves))]
+		near = new(int(s.assigned.Add(1) % uint32(len(s.shelves))))
 	}
 	s.nearest.Put(near)
-	return near
+	return *near
 }
 
-// get returns nil if no shelf has such a buffer.
 func (s *store) get(class int) *Buffer {
-	b := s.near().pop(class)
+	near := s.near()
+	b := s.shelves[near].pop(class)
 	for i := 0; b == nil && i < len(s.shelves); i++ {
 		b = s.shelves[i].pop(class)
 	}
+	if b == nil {
+		b = newBuffer(class)
+	}
+	b.shelf = near
 	return b
 }
 
 func (s *store) put(b *Buffer) {
-	s.near().push(b)
+	s.shelves[b.shelf].push(b)
 	s.keepTrimming()
 }
 

@@ -28,8 +28,9 @@ func (t tag) id(position uint32) uint64 { return uint64(t) | uint64(position) }
 
 // sink takes the completions of one work queue.
 type sink interface {
-	// absorb takes the first completion and maybe more of its own, and returns how many.
-	absorb([]cgo.WC) int
+	// absorb takes the first completion and maybe more of its own. It returns how many, and how many
+	// results it has put in out. The others wait in a ring.
+	absorb(completions []cgo.WC, out []endpoint.Completion) (taken, given int)
 }
 
 // queue is a completion queue.
@@ -99,31 +100,33 @@ func (q *queue) Poll(out []endpoint.Completion) (int, error) {
 		n = q.emit(out)
 	}
 	// Returning 0 must mean that the device has nothing, or Wait would park on it.
-	for more := n < len(out); more; {
-		more = q.collect(min(len(out)-n, q.batch))
-		n += q.emit(out[n:])
-		more = more && n == 0
+	for more := n < len(out); more; more = more && n == 0 {
+		var given int
+		given, more = q.collect(min(len(out)-n, q.batch), out[n:])
+		if n += given; !q.ready.Empty() {
+			n += q.emit(out[n:])
+		}
 	}
 	q.drained = n == 0
 	q.mu.Unlock()
 	return n, nil
 }
 
-// collect passes up to n of the device's completions to their sinks, and
-// reports whether there may be more.
-func (q *queue) collect(n int) bool {
+// collect passes up to n of the device's completions to their sinks. It returns how many results
+// those have put in out, and whether the device may have more.
+func (q *queue) collect(n int, out []endpoint.Completion) (filled int, more bool) {
 	completions, err := q.cq.Poll(n)
 	if err != nil {
 		q.fail(err)
 	}
 	for rest := completions; len(rest) > 0; {
-		taken := 1
+		taken, given := 1, 0
 		if index := rest[0].ID() >> 32; index < uint64(len(q.sinks)) && q.sinks[index] != nil {
-			taken = q.sinks[index].absorb(rest)
+			taken, given = q.sinks[index].absorb(rest, out[filled:])
 		}
-		rest = rest[taken:]
+		rest, filled = rest[taken:], filled+given
 	}
-	return len(completions) == n
+	return filled, len(completions) == n
 }
 
 // fail ends the queue's connections, whose flushes can then still be polled.
@@ -160,8 +163,8 @@ func (q *queue) list(r *workRing) {
 func (q *queue) settle(finish func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.collect(q.batch) {
-		continue
+	for more := true; more; {
+		_, more = q.collect(q.batch, nil)
 	}
 	finish()
 	if !q.ready.Empty() {

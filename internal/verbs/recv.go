@@ -40,7 +40,9 @@ func (r *recvQueue) post(recvs []endpoint.Recv) {
 	}
 	r.tail.Store(position)
 	if !r.refused {
-		r.posted(r.conn.qp.PostRecv(r.batch.Requests[:len(recvs)]))
+		if err := r.conn.qp.PostRecv(r.batch.Requests[:len(recvs)]); err != nil {
+			r.refuse(err)
+		}
 	}
 }
 

@@ -38,6 +38,10 @@ func (c *conn) PostSend(ops []endpoint.Op) (int, error) {
 	}
 	s.mu.Lock()
 	n, err := s.admit(len(ops))
+	if n == 1 && s.postLone(&ops[0]) {
+		s.mu.Unlock()
+		return n, err
+	}
 	for taken := 0; taken < n; {
 		if ops[taken].Kind == endpoint.OpBind {
 			if refusal := s.bind(&ops[taken]); refusal != nil {
@@ -53,6 +57,29 @@ func (c *conn) PostSend(ops []endpoint.Op) (int, error) {
 	return n, err
 }
 
+// postLone is post for a Send of one segment, and reports whether op is one.
+func (s *sendQueue) postLone(op *endpoint.Op) bool {
+	length := len(op.Local.Bytes)
+	if op.Kind != endpoint.OpSend || op.Flags&^endpoint.FlagLazy != 0 || len(op.More) > 0 || uint(length-1) >= signalFrom-1 || s.owedFence || s.fenced {
+		return false
+	}
+	position, flags, state := s.tail.Load(), cgo.SendSignaled, signalled
+	if op.Flags != 0 && s.hasRoomForMore(position+1) {
+		flags, state = 0, quiet
+	}
+	if length <= s.maxInline {
+		flags |= cgo.SendInline
+	}
+	request := &s.batch.Requests[0]
+	request.First().Set(op.Local.Bytes, regionOf(&op.Local).LocalKey)
+	request.Set(s.tag.id(position), cgo.OpSend, flags, 1)
+	s.start(position, op.ID, endpoint.OpSend, length, state)
+	s.submit(position+1, 1)
+	return true
+}
+
+func (s *sendQueue) hasRoomForMore(tail uint32) bool { return 2*int(tail-s.head.Load()) <= s.depth }
+
 // post posts the operations before the first bind, and returns their number.
 // The last is signalled, so that all complete with no further post, unless all are lazy and the queue has room for more.
 func (s *sendQueue) post(ops []endpoint.Op) int {
@@ -66,7 +93,7 @@ func (s *sendQueue) post(ops []endpoint.Op) int {
 		}
 		n, position = n+count, position+uint32(count)
 	}
-	if !areLazy(ops[:n]) || 2*int(position-s.head.Load()) > s.depth {
+	if !areLazy(ops[:n]) || !s.hasRoomForMore(position) {
 		s.batch.Requests[n-1].AddFlags(cgo.SendSignaled)
 		s.progress[s.index(position-1)] = signalled
 	}
@@ -152,7 +179,9 @@ func (s *sendQueue) prepare(op *endpoint.Op, index int, position uint32) {
 func (s *sendQueue) submit(tail uint32, n int) {
 	s.tail.Store(tail)
 	if !s.refused {
-		s.posted(s.conn.qp.PostSend(s.batch.Requests[:n]))
+		if err := s.conn.qp.PostSend(s.batch.Requests[:n]); err != nil {
+			s.refuse(err)
+		}
 	}
 }
 

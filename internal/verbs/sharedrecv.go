@@ -105,9 +105,9 @@ func (s *sharedRecv) post(recvs []endpoint.Recv) error {
 	return s.srq.PostRecv(s.batch.Requests[:len(recvs)])
 }
 
-func (s *sharedRecv) absorb(completions []cgo.WC) int {
+func (s *sharedRecv) absorb(completions []cgo.WC, _ []endpoint.Completion) (taken, given int) {
 	s.absorbOne(&completions[0])
-	return 1
+	return 1, 0
 }
 
 func (s *sharedRecv) absorbOne(wc *cgo.WC) {

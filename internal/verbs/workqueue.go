@@ -48,46 +48,48 @@ func (w *workQueue) admit(n int) (int, error) {
 	return n, nil
 }
 
-// posted notes the result of a post. Arguments and room have been checked, so
+// refuse takes the error of a post. Arguments and room have been checked, so
 // a device that refuses has a broken queue pair, and the records will flush.
-func (w *workQueue) posted(err error) {
-	if err != nil {
-		w.refused = true
-		cause := explain(err)
-		cause.Cause = endpoint.CauseOperationFailed
-		w.conn.suspect(fromSymptom, cause)
-	}
+func (w *workQueue) refuse(err error) {
+	w.refused = true
+	cause := explain(err)
+	cause.Cause = endpoint.CauseOperationFailed
+	w.conn.suspect(fromSymptom, cause)
 }
 
-func (w *workQueue) absorb(completions []cgo.WC) int {
-	if n := w.absorbReceives(completions); n > 0 {
-		w.cover(uint32(completions[n-1].ID()))
-		w.queue.list(&w.workRing)
-		return n
-	}
-	w.absorbOne(&completions[0])
-	return 1
-}
-
-// absorbReceives takes the common case in a loop with no calls: the leading
-// completions of consecutive receives that succeeded and carry nothing but data.
-// A record that last had flags is left to describeReceive, which clears them.
-func (w *workQueue) absorbReceives(completions []cgo.WC) int {
-	position, tag, head, tail := uint32(completions[0].ID()), w.tag, w.head.Load(), w.tail.Load()
-	if w.flushed || position-head >= tail-head || w.records[w.index(position)].Kind != endpoint.OpRecv {
-		return 0
-	}
-	records, progress := w.run(position, min(len(completions), int(tail-position)))
-	completions = completions[:len(records)]
-	for i := range completions {
-		wc, record := &completions[i], &records[i]
-		if wc.ID() != tag.id(position+uint32(i)) || wc.Status() != cgo.StatusSuccess || wc.HasFlags() ||
-			progress[i] != signalled || record.Flags != 0 {
-			return i
+// absorb takes the common case in a loop with no calls, straight to out: the leading completions
+// that are the oldest operations' own, have succeeded, and bring nothing but data.
+func (w *workQueue) absorb(completions []cgo.WC, out []endpoint.Completion) (taken, given int) {
+	head, tag := w.head.Load(), w.tag
+	if completions[0].ID() == tag.id(head) && !w.flushed {
+		if !w.queue.ready.Empty() {
+			given = w.queue.emit(out) // Those came first.
+			head, out = w.head.Load(), out[given:]
 		}
-		record.Length, progress[i] = wc.Length(), finished
+		for n := min(len(completions), len(out), int(w.tail.Load()-head)); taken < n; taken, head = taken+1, head+1 {
+			wc, i := &completions[taken], w.index(head)
+			record := &w.records[i]
+			receive, length := record.Kind == endpoint.OpRecv, record.Length
+			if wc.ID() != tag.id(head) || wc.Status() != cgo.StatusSuccess || w.progress[i] != signalled || receive && wc.HasFlags() {
+				break
+			}
+			if receive {
+				length = wc.Length()
+			}
+			done := &out[taken]
+			*done = endpoint.Completion{}
+			done.ID, done.Endpoint, done.Kind, done.Length = record.ID, record.Endpoint, record.Kind, length
+		}
 	}
-	return len(completions)
+	if taken == 0 {
+		w.absorbOne(&completions[0])
+		return 1, given
+	}
+	w.cover(head - 1)
+	if w.head.Store(head); w.covered != head {
+		w.queue.list(&w.workRing)
+	}
+	return taken, given + taken
 }
 
 func (w *workQueue) absorbOne(wc *cgo.WC) {

@@ -233,6 +233,31 @@ func TestDetachedAndDivertedMessage(t *testing.T) {
 	assert.True(t, server.conn().Progressed())
 }
 
+func TestSendNowKeepsItsPlaceAndNeverWaits(t *testing.T) {
+	const size = 30 << 10
+	client, server := connect(t, nil, nil)
+	require.False(t, client.conn().SendNow(make([]byte, maxSegment)), "it is more than a segment")
+	var got [][]byte
+	server.inspect(func(*poller) {
+		for sent := true; sent; {
+			message := pattern(byte(len(got)), size)
+			got = append(got, server.expect(make([]byte, size)))
+			if sent = client.conn().SendNow(message); !sent {
+				client.send(message)
+			}
+		}
+		assert.False(t, client.conn().SendNow(nil), "it must not pass the Send that waits")
+	})
+	require.Greater(t, len(got), 1)
+	server.succeed(len(got))
+	client.succeed(1)
+	for i, message := range got {
+		require.True(t, bytes.Equal(pattern(byte(i), size), message), i)
+	}
+	client.Abort()
+	assert.False(t, client.conn().SendNow(nil))
+}
+
 // resident returns how much of the connection's memory has pages.
 func (e *end) resident() (size int) {
 	smaps, err := os.ReadFile("/proc/self/smaps")
@@ -273,13 +298,9 @@ func TestAnIdleConnectionGivesItsPagesBackAndKeepsNoTimer(t *testing.T) {
 
 func TestATruncatedFileEndsOnlyItsConnection(t *testing.T) {
 	for name, use := range map[string]func(owner, peer *end, gone []byte){
-		"send": func(owner, _ *end, gone []byte) { owner.send(gone) },
-		"short send": func(owner, _ *end, gone []byte) {
-			n, err := owner.PostSend([]endpoint.Op{{Local: endpoint.Segment{Bytes: gone[:8]}}})
-			assert.Zero(t, n)
-			assert.ErrorIs(t, err, memfault.ErrFault)
-		},
-		"receive": func(owner, peer *end, gone []byte) { owner.expect(gone); peer.send(make([]byte, len(gone))) },
+		"send":       func(owner, _ *end, gone []byte) { owner.send(gone) },
+		"short send": func(owner, _ *end, gone []byte) { owner.send(gone[:8]) },
+		"receive":    func(owner, peer *end, gone []byte) { owner.expect(gone); peer.send(make([]byte, len(gone))) },
 		"read": func(owner, peer *end, gone []byte) {
 			peer.post(endpoint.OpRead, make([]byte, len(gone)), owner.expose(gone))
 		},

@@ -64,37 +64,32 @@ func (t *transmitter) post(ops []endpoint.Op) (int, error) {
 		return 0, net.ErrClosed
 	}
 	t.out.budget = bytesPerTurn
-	var sent int
-	if len(ops) > 0 && !t.life.Guard(func() *rdmap.Failure { t.express(ops, &sent); return nil }) {
-		return sent, net.ErrClosed
+	n, err := t.messages.Post(ops)
+	t.transmit()
+	t.afterWriting()
+	return n, err
+}
+
+// sendNow implements [endpoint.BackendExpress].
+func (t *transmitter) sendNow(message []byte) (sent bool) {
+	t.mu.Lock()
+	if !t.life.Ended() && !t.life.Shut() && t.stall.Load() == 0 && t.out.hasRun() {
+		if h := t.messages.Express(len(message)); h != nil {
+			t.out.publish(h, copy(t.out.begin(h, len(message)), message))
+			sent = true
+		}
+		t.afterWriting()
 	}
-	var err error
-	if sent < len(ops) || len(ops) == 0 {
-		var n int
-		n, err = t.messages.Post(ops[sent:])
-		sent += n
-		t.transmit()
-	}
+	t.mu.Unlock()
+	return sent
+}
+
+func (t *transmitter) afterWriting() {
 	if t.out.lied {
 		t.life.Fail(breach(errBadCount))
 	}
 	if !t.trimming && t.runs != t.out.runs.Tail() {
 		t.trimLater()
-	}
-	return sent, err
-}
-
-// express sends the leading ops that need no place in the queue. It counts as it goes, since it may fault.
-func (t *transmitter) express(ops []endpoint.Op, sent *int) {
-	for ; *sent < len(ops) && t.out.HasRoom() && !t.life.Shut(); *sent++ {
-		op := &ops[*sent]
-		h := t.messages.Express(op)
-		if h == nil {
-			return
-		}
-		n := copy(t.out.begin(h, len(op.Local.Bytes)), op.Local.Bytes)
-		t.out.publish(h, n)
-		t.messages.Expressed(op)
 	}
 }
 

@@ -34,11 +34,10 @@ func (c *Conn) Post(when Urgency, parts ...[]byte) error {
 		return c.sendError()
 	}
 	size := SizeOf(parts)
-	if c.poster.timed = false; when == Now && c.sendLone(parts, size, false) {
-		defer c.leave()
-		err := c.sendError()
-		c.postLone()
-		return err
+	if c.poster.timed = false; when == Now {
+		if sent, err := c.sendLone(parts, size, false); sent {
+			return err
+		}
 	}
 	if fault := c.flow.Out.Whole(parts, size, false); fault != nil {
 		defer c.leave()

@@ -63,7 +63,7 @@ func (c *Conn) OpenPath(from endpoint.Pending, id wire.PathID) (*Path, error) {
 	var refused int
 	var postErr error
 	if err == nil {
-		refused, postErr = p.link.Post()
+		refused, _, postErr = p.link.Post()
 	}
 	c.mu.Lock()
 	if c.opening--; err != nil {
@@ -252,8 +252,8 @@ func (p *Path) disconnect() {
 		c.flow.SendReset(&p.flow)
 	}
 	// Under the lock, so that no call takes its memory back between the gathering and the post.
-	refused, _ := p.link.Post() // The path has its cause already.
-	p.posting = true            // No other post follows.
+	refused, _, _ := p.link.Post() // The path has its cause already.
+	p.posting = true               // No other post follows.
 	c.mu.Unlock()
 	if graceful {
 		ctx, cancel := context.WithTimeout(p.calm, disconnectTimeout)

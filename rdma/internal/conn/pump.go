@@ -20,7 +20,6 @@ type poster struct {
 	asked    bool // pump has been called since a lone message's post began
 	settling int  // goroutines that wait for it to finish
 
-	lone       bool // the Send in progress has gathered its frame
 	replied    bool // a message was received since the last was sent
 	timed      bool // posts may be part of a burst
 	burstUntil time.Duration
@@ -72,11 +71,6 @@ func (c *Conn) postGathered() (posted bool) {
 			posted = true
 		}
 	}
-	if posted {
-		if c.waiters.wakeWatchers(); c.replay {
-			c.startWatch()
-		}
-	}
 	return posted
 }
 
@@ -89,7 +83,7 @@ func (c *Conn) post(p *Path) {
 	if timed {
 		start = now()
 	}
-	refused, err := p.link.Post()
+	refused, sent, err := p.link.Post()
 	if timed {
 		end = now()
 	}
@@ -100,8 +94,15 @@ func (c *Conn) post(p *Path) {
 	}
 	if p.link.Retire(refused); err != nil {
 		c.lose(p, err)
+	} else if sent {
+		p.link.Retire(1)
+		p.link.Sent()
+		c.flow.Sent(&p.flow)
 	}
 	c.tend(p)
+	if c.waiters.wakeWatchers(); c.replay {
+		c.startWatch()
+	}
 }
 
 // dispatch wakes those that the protocol has news for.
@@ -160,8 +161,11 @@ func (c *Conn) complete(p *Path, completions []endpoint.Completion) {
 			p.flow.Miss(done.Kind == endpoint.OpRecv)
 		case done.Kind == endpoint.OpRecv:
 			buffer, frame := p.link.Frame(done)
-			if c.history.lastHeard = p; !p.removed {
-				_ = c.reject(c.flow.Receive(&p.flow, buffer, frame)) // Recv first returns the messages that came before.
+			if c.history.lastHeard = p; p.removed {
+				continue
+			}
+			if err := c.flow.Receive(&p.flow, buffer, frame); err != nil {
+				_ = c.reject(err) // Recv first returns the messages that came before.
 			}
 		case done.Kind == endpoint.OpSend:
 			p.link.Sent()

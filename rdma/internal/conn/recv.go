@@ -11,11 +11,15 @@ import (
 // Recv returns the next message, in buf's storage if it fits.
 func (c *Conn) Recv(ctx context.Context, buf []byte) (msg []byte, err error) {
 	c.mu.Lock()
-	if !c.receiving.held && c.flow.Life.IsOpen() && ctx.Err() == nil {
-		msg, ok, fault := c.flow.In.TakeInner(buf)
+	if in := &c.flow.In; in.IsMidFrame() && !c.receiving.held && c.flow.Life.IsOpen() && ctx.Err() == nil {
+		msg, ok, fault := in.TakeWhole(buf)
 		if ok && fault == nil {
-			c.unread, c.poster.replied = false, true
-			c.mu.Unlock()
+			if c.unread, c.poster.replied = false, true; in.IsMidFrame() && !in.IsDueWindow() {
+				c.mu.Unlock() // No receive has come free, so nothing follows.
+				return msg, nil
+			}
+			c.noteConsumed()
+			c.leave()
 			return msg, nil
 		}
 		c.refuse(fault)
@@ -71,7 +75,13 @@ func (c *Conn) Read(ctx context.Context, p []byte) (n int, err error) {
 
 func (c *Conn) endReceive() {
 	c.receiving.exit()
-	if c.unread, c.poster.replied = false, true; c.flow.In.Consumed() {
+	c.poster.replied = true
+	c.noteConsumed()
+}
+
+// noteConsumed tells the peer of the room that the program has made, once that is much.
+func (c *Conn) noteConsumed() {
+	if c.unread = false; c.flow.In.Consumed() {
 		c.pump()
 	}
 }
@@ -102,11 +112,9 @@ func (c *Conn) receive(ctx context.Context, buf []byte) ([]byte, error) {
 	return nil, c.suspend(err)
 }
 
-// makeRoom tells the peer of what has been consumed in the middle of a call, once that is much.
+// makeRoom is noteConsumed in the middle of a call.
 func (c *Conn) makeRoom() error {
-	if c.unread = false; c.flow.In.Consumed() {
-		c.pump()
-	}
+	c.noteConsumed()
 	return c.recvError()
 }
 
@@ -148,7 +156,6 @@ func (c *Conn) awaitData(ctx context.Context, fault error) error {
 	case c.flow.Life.Stopped():
 		c.recvErr = c.flow.Life.Cause()
 	default:
-		in.Consumed()
 		if err := c.wait(ctx, &c.waiters.reader); err != nil {
 			return err
 		}

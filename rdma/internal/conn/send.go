@@ -15,25 +15,35 @@ import (
 
 // Send sends the one message that parts make together.
 func (c *Conn) Send(ctx context.Context, parts [][]byte) error {
+	size := SizeOf(parts)
 	c.mu.Lock()
-	if size := SizeOf(parts); c.joinsBurst(ctx, size) {
-		return c.endJoin(c.flow.Out.Whole(parts, size, false))
+	switch {
+	case !c.isFreeToSend(ctx):
+	case c.poster.due:
+		if c.flow.Out.Absorbs(size) {
+			return c.endJoin(c.flow.Out.Whole(parts, size, false))
+		}
+	case c.isLone():
+		if sent, err := c.sendLone(parts, size, false); sent {
+			return err
+		}
 	}
 	err := c.sending.enter(ctx, &c.mu)
 	if err == nil {
-		err = c.send(ctx, parts, true)
+		err = c.send(ctx, parts, size, true)
 		c.endSend()
 	}
 	c.leave()
 	return err
 }
 
-// joinsBurst reports whether size bytes need only be written, since the driver is about to see to the rest.
-func (c *Conn) joinsBurst(ctx context.Context, size int) bool {
-	return c.poster.due && !c.sending.held && c.flow.Life.IsOpen() && c.flow.Out.Absorbs(size) && ctx.Err() == nil
+// isFreeToSend reports whether a small message may go without a turn: into a burst, which the driver
+// is about to see to, or alone.
+func (c *Conn) isFreeToSend(ctx context.Context) bool {
+	return !c.sending.held && c.flow.Life.IsOpen() && ctx.Err() == nil
 }
 
-// endJoin unlocks after those have been written, or have met a fault.
+// endJoin unlocks after a message has joined a burst, or has met a fault.
 func (c *Conn) endJoin(fault error) error {
 	if c.poster.replied = false; fault == nil {
 		c.mu.Unlock()
@@ -52,7 +62,7 @@ func (c *Conn) SendBatch(ctx context.Context, msgs [][]byte) (n int, err error) 
 		return 0, err
 	}
 	for ; n < len(msgs); n++ {
-		if err = c.send(ctx, msgs[n:n+1], false); err != nil {
+		if err = c.send(ctx, msgs[n:n+1], len(msgs[n]), false); err != nil {
 			break
 		}
 	}
@@ -63,9 +73,19 @@ func (c *Conn) SendBatch(ctx context.Context, msgs [][]byte) (n int, err error) 
 // Write sends the next bytes of a stream, and returns how many it has taken.
 func (c *Conn) Write(ctx context.Context, p []byte) (n int, err error) {
 	c.mu.Lock()
-	if c.joinsBurst(ctx, len(p)) {
-		n, fault := c.flow.Out.Write(p, false)
-		return n, c.endJoin(fault)
+	switch {
+	case !c.isFreeToSend(ctx):
+	case c.poster.due:
+		if c.flow.Out.Absorbs(len(p)) {
+			n, fault := c.flow.Out.Write(p, false)
+			return n, c.endJoin(fault)
+		}
+	case c.isLone():
+		if sent, err := c.sendLone([][]byte{p}, len(p), true); err != nil {
+			return 0, err
+		} else if sent {
+			return len(p), nil
+		}
 	}
 	defer c.leave()
 	if err := c.sending.enter(ctx, &c.mu); err != nil {
@@ -73,14 +93,7 @@ func (c *Conn) Write(ctx context.Context, p []byte) (n int, err error) {
 	}
 	defer c.endSend()
 	out, large := &c.flow.Out, len(p) > wire.MaxWhole
-	lone := !large && !c.poster.due && c.isLone()
-	if lone && c.sendLone([][]byte{p}, len(p), true) {
-		if err := c.sendError(); err != nil {
-			return 0, err
-		}
-		return len(p), nil
-	}
-	lend := large || len(p) >= flow.LendSize && c.lends(len(p), lone)
+	lend := large || c.lends(len(p))
 	for err = c.sendError(); err == nil; {
 		taken, fault := out.Write(p[n:], lend)
 		if c.fault(fault); n+taken == len(p) && fault == nil {
@@ -143,18 +156,14 @@ func (c *Conn) CheckSize(size int) error {
 
 // send returns when the message is committed or given up, and the caller has its memory back.
 // alone means that no other is sure to follow.
-func (c *Conn) send(ctx context.Context, parts [][]byte, alone bool) error {
-	size, out := SizeOf(parts), &c.flow.Out
+func (c *Conn) send(ctx context.Context, parts [][]byte, size int, alone bool) error {
+	out := &c.flow.Out
 	if size > min(wire.MaxWhole, c.flow.Limit()) {
 		if err := c.CheckSize(size); err != nil {
 			return err
 		}
 		_, err := c.sendPieces(ctx, &flow.Outgoing{Parts: parts, Size: size}, c.cfg.CancelGrace)
 		return err
-	}
-	lone := alone && !c.poster.due && c.isLone()
-	if lone && c.sendLone(parts, size, false) {
-		return c.sendError()
 	}
 	for !c.flow.Life.IsOpen() || !out.IsOpen() || !out.Fits(size) {
 		if err := c.sendError(); err != nil {
@@ -164,7 +173,7 @@ func (c *Conn) send(ctx context.Context, parts [][]byte, alone bool) error {
 			return err
 		}
 	}
-	lend := alone && size >= flow.LendSize && c.lends(size, lone)
+	lend := alone && c.lends(size)
 	if fault := out.Whole(parts, size, lend); fault != nil {
 		c.fault(fault)
 		return c.reclaim(ctx, &c.waiters.writer, false, c.sendError())
@@ -175,30 +184,36 @@ func (c *Conn) send(ctx context.Context, parts [][]byte, alone bool) error {
 	return nil
 }
 
-// sendLone reports whether a lone message has gone straight into a frame, or has ended the connection
-// on its way. postLone follows, with the lock held throughout.
-func (c *Conn) sendLone(parts [][]byte, size int, stream bool) bool {
-	if !c.mayPost() || !c.flow.Out.IsOpen() {
-		return false
+// sendLone reports whether a message has gone straight into a frame and to the link, or has ended the
+// connection on its way. If so, it has unlocked.
+func (c *Conn) sendLone(parts [][]byte, size int, stream bool) (sent bool, err error) {
+	ps := &c.poster
+	if len(c.paths) != 1 || !c.mayPost() {
+		return false, nil
 	}
-	sent, fault := c.flow.Out.Lone(parts, size, stream)
-	if c.poster.lone = sent; fault != nil {
-		c.withdraw(fault)
+	if sent, err = c.flow.Out.Lone(parts, size, stream); err != nil {
+		defer c.leave()
+		c.withdraw(err)
+		return true, c.sendError()
+	} else if !sent {
+		return false, nil
 	}
-	return sent || fault != nil
-}
-
-func (c *Conn) postLone() {
-	c.poster.lone, c.poster.asked = false, false
-	if c.postGathered(); c.poster.asked {
+	ps.replied, ps.asked = false, false
+	if c.post(c.paths[0]); ps.asked || c.flow.HasEvents() || !c.flow.Life.Up() {
 		c.pump()
+		c.leave()
+		return true, nil
 	}
+	c.noteUntidy()
+	c.mu.Unlock()
+	return true, nil
 }
 
-// lends reports whether a small message should go to the link straight from the caller's memory.
-// That spares a copy, but taking a burst in one frame saves more, above all on a link that gathers.
-func (c *Conn) lends(size int, lone bool) bool {
-	return !c.replay && len(c.paths) > 0 && (lone || size >= 4*flow.LendSize && !c.paths[0].link.Gathers())
+// lends reports whether a message should go to the link straight from the caller's memory. That
+// spares a copy, but taking a burst in one frame saves more, above all on a link that gathers.
+func (c *Conn) lends(size int) bool {
+	return size >= flow.LendSize && !c.replay && len(c.paths) > 0 &&
+		(size >= 4*flow.LendSize && !c.paths[0].link.Gathers() || !c.poster.due && c.isLone())
 }
 
 // isLone reports whether a message that is sent now should leave at once, rather than wait for
@@ -216,9 +231,7 @@ func (c *Conn) endSend() {
 	if c.sending.exit(); !c.poster.due && out.Coalescing() && c.isLone() {
 		out.Push()
 	}
-	if c.poster.replied = false; c.poster.lone {
-		c.postLone()
-	} else if out.Ready() {
+	if c.poster.replied = false; out.Ready() {
 		c.pump()
 	}
 }

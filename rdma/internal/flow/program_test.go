@@ -404,10 +404,7 @@ func (c *call) read(p []byte) (more bool) {
 
 func (c *call) receive(buf []byte) (more bool) {
 	for again := true; again && !c.Life.Released(); {
-		msg, ok, err := c.In.TakeInner(buf)
-		if !ok {
-			msg, ok, err = c.In.TakeWhole(buf)
-		}
+		msg, ok, err := c.In.TakeWhole(buf)
 		step := Wait
 		if !ok && err == nil {
 			_, step, err = c.In.Assemble(buf)

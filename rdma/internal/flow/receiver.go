@@ -53,7 +53,7 @@ func (r *Receiver) pay() (acked uint64, window uint32) {
 // Consumed follows the taking of data, and reports whether the peer is due a frame for that.
 func (r *Receiver) Consumed() bool {
 	m := r.machine
-	if r.isDueWindow(r.lane.consumed) {
+	if r.IsDueWindow() {
 		m.announce()
 		return true
 	}
@@ -65,10 +65,14 @@ func (r *Receiver) Consumed() bool {
 	return false
 }
 
-func (r *Receiver) isDueWindow(consumed uint64) bool {
+// IsDueWindow reports whether so much has been taken that the peer should hear of it.
+func (r *Receiver) IsDueWindow() bool {
 	window := uint64(r.machine.cfg.Terms.Window)
-	return consumed+window-r.advertised >= window/4
+	return r.lane.consumed+window-r.advertised >= window/4
 }
+
+// IsMidFrame reports whether what was taken last has more behind it in its frame, and has freed no receive.
+func (r *Receiver) IsMidFrame() bool { return r.lane.midRun }
 
 // Discard drops all that has arrived, for a program that receives no more.
 func (r *Receiver) Discard() {
@@ -81,12 +85,16 @@ func (r *Receiver) Discard() {
 func (r *Receiver) nextRecord() (t wire.Type, length int, err error) {
 	available := r.lane.available()
 	if available >= wire.RecordHeaderSize {
-		t, length = wire.ParseRecordHeader(r.lane.peek(r.scratch[:wire.RecordHeaderSize]))
-		if err := wire.CheckData(t, length); err != nil {
-			return 0, 0, err
+		header := r.lane.runs.Front().bytes
+		if len(header) < wire.RecordHeaderSize {
+			header = r.lane.peek(r.scratch[:wire.RecordHeaderSize])
 		}
-		if t == wire.Message && length > r.limit {
-			return 0, 0, r.tooLarge(uint64(length))
+		if t, length = wire.ParseRecordHeader(header); t != wire.Message || length > min(r.limit, wire.MaxWhole) {
+			if err := wire.CheckData(t, length); err != nil {
+				return 0, 0, err
+			} else if t == wire.Message {
+				return 0, 0, r.tooLarge(uint64(length))
+			}
 		}
 		if available >= wire.RecordHeaderSize+length {
 			return t, length, nil
@@ -114,26 +122,6 @@ func (r *Receiver) TakeWhole(buf []byte) (msg []byte, ok bool, err error) {
 	msg, r.bulky = slices.Grow(buf[:0], length)[:length], false
 	r.count(length, length)
 	return msg, true, r.lane.readAfter(wire.RecordHeaderSize, msg)
-}
-
-// TakeInner is TakeWhole for a message that fits buf and has more behind it in its frame. It reports
-// false unless nothing follows from that: no receive comes free, and the peer is due no new window.
-func (r *Receiver) TakeInner(buf []byte) (msg []byte, ok bool, err error) {
-	if r.IsEmpty() || r.message.isActive() {
-		return nil, false, nil
-	}
-	rest := r.lane.runs.Front().bytes
-	if len(rest) <= wire.RecordHeaderSize {
-		return nil, false, nil
-	}
-	t, length := wire.ParseRecordHeader(rest)
-	size := wire.RecordHeaderSize + length
-	if t != wire.Message || size >= len(rest) || length > min(cap(buf), r.limit, wire.MaxWhole) || r.isDueWindow(r.lane.consumed+uint64(size)) {
-		return nil, false, nil
-	}
-	r.bulky = false
-	r.count(length, length)
-	return buf[:length], true, r.lane.readWithin(wire.RecordHeaderSize, buf[:length])
 }
 
 // TakeRecords appends the records of the whole messages that come next to buf, as long as they fit

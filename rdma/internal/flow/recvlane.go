@@ -75,6 +75,7 @@ type recvLane struct {
 	early   []arrival // beyond a gap, in order and without overlap
 
 	consumed, arrived uint64
+	midRun            bool // the last read began and ended within one run
 }
 
 func (l *recvLane) available() int { return int(l.arrived - l.consumed) }
@@ -138,9 +139,21 @@ func (l *recvLane) peek(scratch []byte) []byte {
 
 // readAfter consumes skip bytes, and then the next into dst. All have arrived. It fails if dst cannot be written.
 func (l *recvLane) readAfter(skip int, dst []byte) error {
-	if n := skip + len(dst); n > 0 && n < len(l.runs.Front().bytes) {
-		return l.readWithin(skip, dst)
+	n := skip + len(dst)
+	if l.midRun = false; n == 0 || n > len(l.runs.Front().bytes) {
+		return l.readAcross(skip, dst)
 	}
+	first := l.runs.Front()
+	_, err := memfault.Copy(dst, first.bytes[skip:])
+	if l.consumed += uint64(n); n < len(first.bytes) {
+		first.bytes, first.offset, l.midRun = first.bytes[n:], l.consumed, true
+	} else {
+		l.runs.Pop().free()
+	}
+	return err
+}
+
+func (l *recvLane) readAcross(skip int, dst []byte) error {
 	for l.skip(skip); len(dst) > 0; {
 		n, err := memfault.Copy(dst, l.runs.Front().bytes)
 		if err != nil {
@@ -150,14 +163,6 @@ func (l *recvLane) readAfter(skip int, dst []byte) error {
 		dst = dst[n:]
 	}
 	return nil
-}
-
-// readWithin is readAfter for bytes that end before the first run does.
-func (l *recvLane) readWithin(skip int, dst []byte) error {
-	first, n := l.runs.Front(), skip+len(dst)
-	_, err := memfault.Copy(dst, first.bytes[skip:])
-	first.bytes, first.offset, l.consumed = first.bytes[n:], first.offset+uint64(n), l.consumed+uint64(n)
-	return err
 }
 
 // skip consumes n bytes that have arrived.

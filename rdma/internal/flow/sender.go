@@ -179,7 +179,7 @@ func (s *Sender) Lone(parts [][]byte, size int, stream bool) (sent bool, err err
 	if !stream {
 		length += wire.RecordHeaderSize
 	}
-	if !m.IsQuiet() || len(m.fences) > 0 || !m.cfg.Replay && !lane.runs.Empty() || length == 0 {
+	if size > min(m.In.limit, wire.MaxWhole) || !s.IsOpen() || !m.IsQuiet() || len(m.fences) > 0 || !m.cfg.Replay && !lane.runs.Empty() || length == 0 {
 		return false, nil
 	}
 	p, offset, end := m.paths[0], lane.tail, lane.tail+uint64(length)

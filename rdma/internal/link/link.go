@@ -3,6 +3,7 @@
 package link
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/anyrdma/anyrdma/endpoint"
@@ -44,9 +45,11 @@ type Link struct {
 	ops         []endpoint.Op
 	recvs       []endpoint.Recv
 	outstanding int
+	oneSided    bool         // some of ops are
 	lastArea    *memory.Area // of the next post
 	lastRegion  *endpoint.Region
 
+	backend  endpoint.BackendEndpoint
 	diverter endpoint.BackendDiverter // or nil
 	progress endpoint.BackendProgress // or nil
 }
@@ -89,6 +92,7 @@ func (l *Link) open(from endpoint.Pending, cfg Config) (err error) {
 		return err
 	}
 	backend := l.Endpoint.Backend()
+	l.backend = backend
 	l.diverter, _ = backend.(endpoint.BackendDiverter)
 	l.progress, _ = backend.(endpoint.BackendProgress)
 	if l.Counter, _ = backend.(endpoint.BackendCounter); l.Counter != nil {
@@ -120,29 +124,45 @@ func (l *Link) openFloor() (err error) {
 // HasPost reports whether Post has anything to do.
 func (l *Link) HasPost() bool { return len(l.ops) > 0 || len(l.recvs) > 0 }
 
-// Post posts what has been gathered, and returns what Retire takes. It needs no lock, provided that
+// Post posts what has been gathered. It returns how many operations were refused, for Retire, and
+// whether its one frame is done with already, for Retire and Sent. It needs no lock, provided that
 // nothing is gathered meanwhile. The receives go first, since the frames grant credit for them.
-func (l *Link) Post() (refused int, err error) {
-	var recvs, ops int
+//
+// Frames lie in the link's own memory and follow the connect, so they are spared the endpoint's checks.
+func (l *Link) Post() (refused int, sent bool, err error) {
+	var n int
 	if len(l.recvs) > 0 {
-		recvs, err = l.Endpoint.PostRecv(l.recvs)
+		n, err = l.backend.PostRecv(l.recvs)
+		refused, l.recvs = len(l.recvs)-n, l.recvs[:0]
 	}
-	if err == nil && len(l.ops) > 0 {
-		ops, err = l.Endpoint.PostSend(l.ops)
+	switch n = 0; {
+	case err != nil || len(l.ops) == 0:
+	case l.oneSided:
+		n, err = l.Endpoint.PostSend(l.ops)
+	case len(l.ops) == 1 && l.out.sendNow(&l.ops[0]):
+		n, sent = 1, true
+	default:
+		n, err = l.backend.PostSend(l.ops)
 	}
-	refused = len(l.recvs) - recvs + len(l.ops) - ops
+	refused += len(l.ops) - n
+	if l.clear(); err != nil {
+		err = cmp.Or(l.Endpoint.Err(), err)
+	}
+	return refused, sent, err
+}
+
+func (l *Link) clear() {
 	clear(l.ops)
-	clear(l.out.parts)
-	l.ops, l.recvs, l.out.parts = l.ops[:0], l.recvs[:0], l.out.parts[:0]
-	l.lastArea, l.lastRegion = nil, nil
-	return refused, err
+	if l.ops = l.ops[:0]; l.oneSided || len(l.out.parts) > 0 {
+		clear(l.out.parts)
+		l.out.parts, l.oneSided, l.lastArea, l.lastRegion = l.out.parts[:0], false, nil, nil
+	}
 }
 
 // Withdraw drops the operations that have been gathered, when the connection is about to end.
 func (l *Link) Withdraw() {
 	l.outstanding -= len(l.ops)
-	clear(l.ops)
-	l.ops = l.ops[:0]
+	l.clear()
 }
 
 // Retire takes the number of operations that have completed, or that Post has found refused.
@@ -158,7 +178,7 @@ func (l *Link) addOp(kind endpoint.OpKind) *endpoint.Op {
 	} else {
 		l.ops = append(l.ops, endpoint.Op{})
 	}
-	l.outstanding++
+	l.outstanding, l.oneSided = l.outstanding+1, l.oneSided || kind != endpoint.OpSend
 	op := &l.ops[len(l.ops)-1]
 	op.ID, op.Kind = l.Seat.ID(0), kind
 	return op

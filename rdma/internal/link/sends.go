@@ -18,6 +18,7 @@ type sends struct {
 	posted, completed int
 
 	detacher endpoint.BackendDetacher // nil unless they are gathered
+	express  endpoint.BackendExpress  // or nil
 	headers  []byte
 	lone     []byte             // for a frame that has none ahead of it
 	parts    []endpoint.Segment // of the next post
@@ -27,6 +28,7 @@ func (s *sends) offerTo(backend endpoint.BackendEndpoint, depth, segments int) {
 	if detacher, ok := backend.(endpoint.BackendDetacher); ok && segments > flow.MaxParts {
 		memory := make([]byte, loneFrameSize+depth*wire.HeaderSize)
 		s.detacher, s.lone, s.headers = detacher, memory[:loneFrameSize], memory[loneFrameSize:]
+		s.express, _ = backend.(endpoint.BackendExpress)
 	}
 }
 
@@ -87,6 +89,11 @@ func (l *Link) Slot(size int) []byte {
 	s.posted++
 	l.addOp(endpoint.OpSend).Local.Bytes = s.lone[:size]
 	return s.lone[:size]
+}
+
+// sendNow reports whether op is the lone frame, and has gone with no need of a completion.
+func (s *sends) sendNow(op *endpoint.Op) bool {
+	return s.express != nil && &op.Local.Bytes[0] == &s.lone[0] && s.express.SendNow(op.Local.Bytes)
 }
 
 func (l *Link) takeSlot(op *endpoint.Op, size int) []byte {

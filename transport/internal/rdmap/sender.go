@@ -89,23 +89,16 @@ func (s *Sender) Post(ops []endpoint.Op) (int, error) {
 	return n, err
 }
 
-// Express returns the header of op if that is a Send that needs no place in the queue: it is one
-// segment, and nothing is ahead of it. The lower layer may then copy it out and call Expressed.
-func (s *Sender) Express(op *endpoint.Op) *wire.Header {
-	size := len(op.Local.Bytes)
-	if op.Kind != endpoint.OpSend || op.Flags != 0 || len(op.More) > 0 || s.segments.payloadSize(size) < size ||
-		!s.Idle() || s.silent || s.signal != 0 || int(s.used.Load()) >= s.depth {
+// Express counts a Send of size bytes that takes no place in the queue, and returns its header. The
+// lower layer must add it at once. It returns nil unless that is one segment with nothing ahead of it.
+func (s *Sender) Express(size int) *wire.Header {
+	if !s.Idle() || s.silent && !s.heard || s.signal != 0 || s.anySizeDue || s.segments.payloadSize(size) < size {
 		return nil
 	}
-	s.segments.header = wire.Header{Opcode: wire.OpSend, Last: true, MSN: s.segments.messages[wire.QueueSend] + 1}
-	return &s.segments.header
-}
-
-// Expressed completes op.
-func (s *Sender) Expressed(op *endpoint.Op) {
+	h := &s.segments.header
 	s.segments.messages[wire.QueueSend]++
-	s.used.Add(1)
-	s.queue.Complete(endpoint.Completion{ID: op.ID, Endpoint: s.stream.Endpoint, Length: len(op.Local.Bytes)}, &s.used)
+	h.Opcode, h.Last, h.STag, h.MSN, h.Offset = wire.OpSend, true, 0, s.segments.messages[wire.QueueSend], 0
+	return h
 }
 
 // Nudge makes a zero-length Write due, and reports false instead if the peer has been heard from.

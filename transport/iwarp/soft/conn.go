@@ -44,6 +44,7 @@ var _ interface {
 	endpoint.BackendCounter
 	endpoint.BackendDetacher
 	endpoint.BackendDiverter
+	endpoint.BackendExpress
 	endpoint.BackendProgress
 	endpoint.BackendSupplied
 } = (*conn)(nil)
@@ -78,6 +79,8 @@ func (c *conn) Route() endpoint.Route {
 func (c *conn) MaxInline() int { return mpa.MaxCopied }
 
 func (c *conn) PostSend(ops []endpoint.Op) (int, error) { return c.tx.post(ops) }
+
+func (c *conn) SendNow(message []byte) bool { return c.tx.sendNow(message) }
 
 func (c *conn) PostRecv(recvs []endpoint.Recv) (int, error) { return c.recvs.PostRecv(recvs) }
 

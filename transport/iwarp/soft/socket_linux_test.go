@@ -44,3 +44,26 @@ func TestMissingInterfaceIsNamed(t *testing.T) {
 	require.ErrorIs(t, err, endpoint.CauseNoDevice)
 	assert.ErrorContains(t, err, "absent0")
 }
+
+func TestSendNowKeepsItsPlaceAndFinishesAFrameThatTheSocketCuts(t *testing.T) {
+	const size = 1000
+	s, peer, _ := acceptScript(t, tcpPair, nil, plainHello())
+	require.False(t, s.conn().SendNow(nil), "an acceptor is silent until it has heard from the peer")
+	s.expect(0)
+	peer.say(peer.sendFrame(1, nil))
+	s.succeed(1)
+	sent := 0
+	for message := make([]byte, size); ; sent++ {
+		if copy(message, pattern(byte(sent), size)); !s.conn().SendNow(message) {
+			break
+		}
+	}
+	require.Positive(t, sent)
+	s.post(send(pattern(byte(sent), size)))
+	for i := range sent + 1 {
+		h, payload := peer.next()
+		require.EqualValues(t, i+1, h.MSN)
+		require.Equal(t, pattern(byte(i), size), payload)
+	}
+	s.succeed(1)
+}

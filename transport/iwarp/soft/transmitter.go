@@ -97,6 +97,21 @@ func (t *transmitter) post(ops []endpoint.Op) (int, error) {
 	return n, err
 }
 
+// sendNow implements [endpoint.BackendExpress]. What the socket does not take waits in the batch.
+func (t *transmitter) sendNow(message []byte) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.socket == nil || !t.batch.Empty() || t.broken || t.shut || t.life.Ended() {
+		return false
+	}
+	h := t.messages.Express(len(message))
+	if h != nil {
+		t.batch.AddCopy(h, message)
+		t.transmit()
+	}
+	return h != nil
+}
+
 // poll tries a full socket again, unless another goroutine is doing so.
 func (t *transmitter) poll() {
 	if t.full.Load() && t.mu.TryLock() {

@@ -60,6 +60,13 @@ func (b *Batch) Add(h *wire.Header, from *rdmap.Span, n int, stable bool) {
 	b.size += frameOverhead + n
 }
 
+// AddCopy is Add for a payload that cannot fault.
+func (b *Batch) AddCopy(h *wire.Header, payload []byte) {
+	b.reserve(b.Framing.MostSize(len(payload)))
+	b.staged = b.Framing.End(append(wire.Begin(b.staged, h, len(payload)), payload...), len(b.staged))
+	b.size += frameOverhead + len(payload)
+}
+
 // appendFrame appends a frame with a copy of the next n bytes of from.
 func appendFrame(b []byte, f *wire.Framing, h *wire.Header, from *rdmap.Span, n int) []byte {
 	start := len(b)
