@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -110,4 +111,26 @@ func expectBurst(t *testing.T, c *rdma.Conn) {
 	for i := range burstLength {
 		expect(t, c, message(i, 64))
 	}
+}
+
+// A link would have to make a copy of its own of each, in memory that no pool has.
+func TestLoneMessagesAreNotLentToALinkThatIsBackedUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count, size, absorbed = 16, 32 << 10, 10
+		network := rdmatest.NewNetwork(t)
+		client, server := pair(t, rig.Rig{Backend: network.Backend(), Addr: netip.MustParseAddr("192.0.2.1")}, rdma.Config{})
+		pass(t, client, server, nil)
+		resume := network.Stall()
+		for i := range count {
+			time.Sleep(10 * time.Millisecond)
+			require.NoError(t, client.Send(t.Context(), message(i, size)))
+		}
+		assert.GreaterOrEqual(t, client.Stats().BytesCopied, uint64((count-absorbed)*size), "the socket holds 256 KiB, and the link two more")
+		resume()
+		for i := range count {
+			msg, err := server.Recv(t.Context(), nil)
+			require.NoError(t, err)
+			require.Equal(t, message(i, size), msg)
+		}
+	})
 }

@@ -210,10 +210,18 @@ func (c *Conn) sendLone(parts [][]byte, size int, stream bool) (sent bool, err e
 }
 
 // lends reports whether a message should go to the link straight from the caller's memory. That
-// spares a copy, but taking a burst in one frame saves more, above all on a link that gathers.
+// spares a copy, but taking a burst in one frame saves more, above all on a link that gathers. There,
+// a frame that has to queue behind others would be copied after all.
 func (c *Conn) lends(size int) bool {
-	return size >= flow.LendSize && !c.replay && len(c.paths) > 0 &&
-		(size >= 4*flow.LendSize && !c.paths[0].link.Gathers() || !c.poster.due && c.isLone())
+	if size < flow.LendSize || c.replay || len(c.paths) == 0 {
+		return false
+	}
+	if l := &c.paths[0].link; l.Gathers() && l.IsSending() {
+		return false
+	} else if !l.Gathers() && size >= 4*flow.LendSize {
+		return true
+	}
+	return !c.poster.due && c.isLone()
 }
 
 // isLone reports whether a message that is sent now should leave at once, rather than wait for

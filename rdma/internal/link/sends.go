@@ -35,6 +35,9 @@ func (s *sends) offerTo(backend endpoint.BackendEndpoint, depth, segments int) {
 // Gathers implements [flow.Link].
 func (l *Link) Gathers() bool { return l.out.detacher != nil }
 
+// IsSending reports whether some frame has not completed.
+func (l *Link) IsSending() bool { return l.out.posted != l.out.completed }
+
 // Room implements [flow.Link].
 func (l *Link) Room() int {
 	switch s := &l.out; {
