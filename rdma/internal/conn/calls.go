@@ -40,9 +40,7 @@ func (c *Conn) Post(when Urgency, parts ...[]byte) error {
 		}
 	}
 	if fault := c.flow.Out.Whole(parts, size, false); fault != nil {
-		defer c.leave()
-		c.fault(fault)
-		return c.sendError()
+		return c.failSend(fault)
 	}
 	switch {
 	case when == Now:

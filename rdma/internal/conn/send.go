@@ -16,17 +16,8 @@ import (
 // Send sends the one message that parts make together.
 func (c *Conn) Send(ctx context.Context, parts [][]byte) error {
 	size := SizeOf(parts)
-	c.mu.Lock()
-	switch {
-	case !c.isFreeToSend(ctx):
-	case c.poster.due:
-		if c.flow.Out.Absorbs(size) {
-			return c.endJoin(c.flow.Out.Whole(parts, size, false))
-		}
-	case c.isLone():
-		if sent, err := c.sendLone(parts, size, false); sent {
-			return err
-		}
+	if sent, err := c.sendAtOnce(ctx, parts, size, false); sent {
+		return err
 	}
 	err := c.sending.enter(ctx, &c.mu)
 	if err == nil {
@@ -37,18 +28,30 @@ func (c *Conn) Send(ctx context.Context, parts [][]byte) error {
 	return err
 }
 
-// isFreeToSend reports whether a small message may go without a turn: into a burst, which the driver
-// is about to see to, or alone.
-func (c *Conn) isFreeToSend(ctx context.Context) bool {
-	return !c.sending.held && c.flow.Life.IsOpen() && ctx.Err() == nil
+// sendAtOnce takes the lock, and reports whether a small message, or a few of a stream's bytes, have
+// needed no turn: they have joined a burst that the driver is about to see to, or have left alone.
+// If so, it has unlocked again.
+func (c *Conn) sendAtOnce(ctx context.Context, parts [][]byte, size int, stream bool) (sent bool, err error) {
+	c.mu.Lock()
+	switch {
+	case c.sending.held || !c.flow.Life.IsOpen() || ctx.Err() != nil:
+		return false, nil
+	case !c.poster.due && c.isLone():
+		return c.sendLone(parts, size, stream)
+	case !c.poster.due:
+		return false, nil
+	}
+	if sent, err = c.flow.Out.Join(parts, size, stream); err != nil {
+		return true, c.failSend(err)
+	} else if sent {
+		c.poster.replied = false
+		c.mu.Unlock()
+	}
+	return sent, nil
 }
 
-// endJoin unlocks after a message has joined a burst, or has met a fault.
-func (c *Conn) endJoin(fault error) error {
-	if c.poster.replied = false; fault == nil {
-		c.mu.Unlock()
-		return nil
-	}
+// failSend ends the connection for a message that could not be read, and unlocks.
+func (c *Conn) failSend(fault error) error {
 	defer c.leave()
 	c.fault(fault)
 	return c.sendError()
@@ -72,20 +75,10 @@ func (c *Conn) SendBatch(ctx context.Context, msgs [][]byte) (n int, err error) 
 
 // Write sends the next bytes of a stream, and returns how many it has taken.
 func (c *Conn) Write(ctx context.Context, p []byte) (n int, err error) {
-	c.mu.Lock()
-	switch {
-	case !c.isFreeToSend(ctx):
-	case c.poster.due:
-		if c.flow.Out.Absorbs(len(p)) {
-			n, fault := c.flow.Out.Write(p, false)
-			return n, c.endJoin(fault)
-		}
-	case c.isLone():
-		if sent, err := c.sendLone([][]byte{p}, len(p), true); err != nil {
-			return 0, err
-		} else if sent {
-			return len(p), nil
-		}
+	if sent, err := c.sendAtOnce(ctx, [][]byte{p}, len(p), true); err != nil {
+		return 0, err
+	} else if sent {
+		return len(p), nil
 	}
 	defer c.leave()
 	if err := c.sending.enter(ctx, &c.mu); err != nil {
@@ -192,9 +185,8 @@ func (c *Conn) sendLone(parts [][]byte, size int, stream bool) (sent bool, err e
 		return false, nil
 	}
 	if sent, err = c.flow.Out.Lone(parts, size, stream); err != nil {
-		defer c.leave()
 		c.withdraw(err)
-		return true, c.sendError()
+		return true, c.failSend(err)
 	} else if !sent {
 		return false, nil
 	}

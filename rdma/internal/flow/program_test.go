@@ -163,19 +163,20 @@ func (c *call) sendSmall() {
 	b := c.lend(len(content), false)
 	copy(b.bytes, content)
 	c.sent = append(c.sent, content)
-	if !c.sendLone(b.bytes) {
-		absorbed := c.Out.Absorbs(len(content))
+	if !c.sendAtOnce(b.bytes) {
 		mustSucceed(c.Out.Whole(c.split(b.bytes), len(content), w.mode != calls && w.oneIn(2)))
-		must(!absorbed || !c.Out.Ready(), "a message that is absorbed makes no frame due")
 	}
 	c.reclaim(false)
 	b.takeBack()
 	c.leave()
 }
 
-func (c *call) sendLone(b []byte) bool {
+func (c *call) sendAtOnce(b []byte) bool {
 	if c.world.oneIn(2) {
-		return false
+		joined, err := c.Out.Join(c.split(b), len(b), c.world.mode == stream)
+		mustSucceed(err)
+		must(!joined || !c.Out.Ready(), "a message that joins a burst makes no frame due")
+		return joined
 	}
 	sent, err := c.Out.Lone(c.split(b), len(b), c.world.mode == stream)
 	if mustSucceed(err); sent {
@@ -190,7 +191,7 @@ func (c *call) write() {
 	b, lend := c.lend(len(content), false), !w.oneIn(4)
 	copy(b.bytes, content)
 	c.begin()
-	lone := c.canSend() && len(content) <= wire.MaxWhole && c.sendLone(b.bytes)
+	lone := c.canSend() && len(content) <= wire.MaxWhole && c.sendAtOnce(b.bytes)
 	if lone {
 		c.sent, w.progressAt = append(c.sent, content), w.now
 	}

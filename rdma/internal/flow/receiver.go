@@ -85,16 +85,12 @@ func (r *Receiver) Discard() {
 func (r *Receiver) nextRecord() (t wire.Type, length int, err error) {
 	available := r.lane.available()
 	if available >= wire.RecordHeaderSize {
-		header := r.lane.runs.Front().bytes
-		if len(header) < wire.RecordHeaderSize {
-			header = r.lane.peek(r.scratch[:wire.RecordHeaderSize])
+		t, length = wire.ParseRecordHeader(r.lane.peek(r.scratch[:wire.RecordHeaderSize]))
+		if err := wire.CheckData(t, length); err != nil {
+			return 0, 0, err
 		}
-		if t, length = wire.ParseRecordHeader(header); t != wire.Message || length > min(r.limit, wire.MaxWhole) {
-			if err := wire.CheckData(t, length); err != nil {
-				return 0, 0, err
-			} else if t == wire.Message {
-				return 0, 0, r.tooLarge(uint64(length))
-			}
+		if t == wire.Message && length > r.limit {
+			return 0, 0, r.tooLarge(uint64(length))
 		}
 		if available >= wire.RecordHeaderSize+length {
 			return t, length, nil
@@ -115,9 +111,15 @@ func (r *Receiver) TakeWhole(buf []byte) (msg []byte, ok bool, err error) {
 	if r.IsEmpty() || r.message.isActive() {
 		return nil, false, nil
 	}
-	t, length, err := r.nextRecord()
-	if t != wire.Message {
-		return nil, false, err
+	t, length, first := wire.Type(0), 0, r.lane.runs.Front().bytes
+	if len(first) >= wire.RecordHeaderSize {
+		t, length = wire.ParseRecordHeader(first)
+	}
+	// A message that is sound and lies in one run, as nearly all do, needs no closer look.
+	if t != wire.Message || length > min(len(first)-wire.RecordHeaderSize, r.limit, wire.MaxWhole) {
+		if t, length, err = r.nextRecord(); t != wire.Message {
+			return nil, false, err
+		}
 	}
 	msg, r.bulky = slices.Grow(buf[:0], length)[:length], false
 	r.count(length, length)

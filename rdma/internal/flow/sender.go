@@ -164,12 +164,32 @@ func (s *Sender) Whole(parts [][]byte, size int, lend bool) error {
 	return nil
 }
 
-// Absorbs reports whether a small message, or so many of a stream's bytes, can be written now and would not make s Ready.
-func (s *Sender) Absorbs(size int) bool {
-	lane := &s.lane
-	end := lane.tail + uint64(wire.RecordHeaderSize+size)
-	return size < LendSize && size <= s.machine.In.limit && s.IsOpen() && end <= min(s.limit, lane.released+maxBacklog) &&
-		(lane.stuck || lane.sent >= s.pushed && int(end-lane.sent) < lane.fullFrame)
+// Join is Whole, or for a stream Write, in the midst of a burst. It reports false, and does nothing,
+// unless the bytes are few, fit the lane's last block, and do not make s Ready.
+func (s *Sender) Join(parts [][]byte, size int, stream bool) (joined bool, err error) {
+	lane, length := &s.lane, size
+	if !stream {
+		length += wire.RecordHeaderSize
+	}
+	end := lane.tail + uint64(length)
+	if size >= LendSize || size > s.machine.In.limit || !s.IsOpen() || end > min(s.limit, lane.released+maxBacklog) || lane.runs.Empty() ||
+		!lane.stuck && (lane.sent < s.pushed || int(end-lane.sent) >= lane.fullFrame) {
+		return false, nil
+	}
+	last := lane.runs.Back()
+	at := len(last.bytes)
+	if length > cap(last.bytes)-at {
+		return false, nil
+	}
+	last.bytes, lane.tail = last.bytes[:at+length], end
+	if !stream {
+		wire.PutRecordHeader(last.bytes[at:], wire.Message, size)
+	}
+	if err := s.copyIn(last.bytes[at+length-size:], parts...); err != nil {
+		return true, err
+	}
+	s.commit(size)
+	return true, nil
 }
 
 // Lone is Whole, or for a stream Write, and then Push and Transmit, in one step: it builds the frame

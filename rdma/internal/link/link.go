@@ -128,7 +128,7 @@ func (l *Link) HasPost() bool { return len(l.ops) > 0 || len(l.recvs) > 0 }
 // whether its one frame is done with already, for Retire and Sent. It needs no lock, provided that
 // nothing is gathered meanwhile. The receives go first, since the frames grant credit for them.
 //
-// Frames lie in the link's own memory and follow the connect, so they are spared the endpoint's checks.
+// Frames and receives are made here, and in the right state, so they are spared the endpoint's checks.
 func (l *Link) Post() (refused int, sent bool, err error) {
 	var n int
 	if len(l.recvs) > 0 {
