@@ -2,10 +2,7 @@
 // that stay in the processor's cache, and an idle connection holds none.
 package pool
 
-import (
-	"runtime"
-	"sync"
-)
+import "runtime"
 
 // MaxSize is the capacity of the largest buffer.
 const MaxSize = 264 << 10
@@ -13,16 +10,13 @@ const MaxSize = 264 << 10
 // The sizes fit a payload of a power of two with its headers. The large ones are whole pages.
 var sizes = [...]int{256, 1<<10 + 128, 4<<10 + 768, 20 << 10, 72 << 10, MaxSize}
 
-// small has the first classes. So little stays of a burst of those that it can wait for the collector.
-var small [2]sync.Pool
-
 var process = newStore(2 * runtime.NumCPU())
 
 // Buffer is lent by Get until Put. It holds whatever its last user left.
 type Buffer struct {
 	Bytes []byte
 	class int
-	shelf int // that it goes back to
+	shelf *shelf // that it goes back to
 }
 
 // Get returns a buffer of at least size bytes, which is at most MaxSize.
@@ -31,24 +25,12 @@ func Get(size int) *Buffer {
 	for sizes[class] < size {
 		class++
 	}
-	if class >= len(small) {
-		return process.get(class)
-	}
-	if b, ok := small[class].Get().(*Buffer); ok {
-		return b
-	}
-	return newBuffer(class)
+	return process.get(class)
 }
-
-func newBuffer(class int) *Buffer { return &Buffer{Bytes: make([]byte, sizes[class]), class: class} }
 
 // Put gives b back. It does nothing for nil.
 func Put(b *Buffer) {
-	switch {
-	case b == nil:
-	case b.class < len(small):
-		small[b.class].Put(b)
-	default:
+	if b != nil {
 		process.put(b)
 	}
 }

@@ -52,7 +52,7 @@ func TestOnlyBuffersInUseOutliveABurst(t *testing.T) {
 
 func TestABubbleDoesNotTakeTheTimerAway(t *testing.T) {
 	s := newStore(1)
-	synctest.Test(t, func(*testing.T) { s.put(&Buffer{Bytes: make([]byte, sizes[0])}) })
+	synctest.Test(t, func(*testing.T) { s.put(s.get(0)) })
 	require.False(t, s.trimming.Load(), "the timer has ended with its bubble")
 	s.put(s.get(0))
 	require.True(t, s.trimming.Load())

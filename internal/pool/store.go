@@ -39,31 +39,30 @@ func newStore(shelves int) *store {
 	return &store{shelves: make([]shelf, shelves), inBubble: bubble.Inside()}
 }
 
-// near returns the index of the caller's processor's shelf.
-func (s *store) near() int {
-	near, ok := s.nearest.Get().(*int)
+func (s *store) near() *shelf {
+	near, ok := s.nearest.Get().(*shelf)
 	if !ok {
-		near = new(int(s.assigned.Add(1) % uint32(len(s.shelves))))
+		near = &s.shelves[s.assigned.Add(1)%uint32(len(s.shelves))]
 	}
 	s.nearest.Put(near)
-	return *near
+	return near
 }
 
 func (s *store) get(class int) *Buffer {
 	near := s.near()
-	b := s.shelves[near].pop(class)
+	b := near.pop(class)
 	for i := 0; b == nil && i < len(s.shelves); i++ {
 		b = s.shelves[i].pop(class)
 	}
 	if b == nil {
-		b = newBuffer(class)
+		b = &Buffer{Bytes: make([]byte, sizes[class]), class: class}
 	}
 	b.shelf = near
 	return b
 }
 
 func (s *store) put(b *Buffer) {
-	s.shelves[b.shelf].push(b)
+	b.shelf.push(b)
 	s.keepTrimming()
 }
 
