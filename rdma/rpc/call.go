@@ -132,11 +132,12 @@ func (c *Call) answer(o outcome, n *note, parts ...[]byte) error {
 	}
 	c.answered, c.outcome = true, o
 	sc.unanswered--
-	if sc.inline.call == c || n.kind == kindLargeReply {
+	lone := len(sc.calls) == 1 && len(sc.unread) == 0
+	if sc.inline.call == c && !lone || n.kind == kindLargeReply {
 		return sc.post(conn.Later, n, parts...)
 	}
 	when, start := conn.Soon, now()
-	if len(sc.calls) == 1 && len(sc.unread) == 0 {
+	if lone {
 		when = conn.Now
 	}
 	err := sc.post(when, n, parts...)
