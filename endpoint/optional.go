@@ -41,10 +41,12 @@ type BackendDetacher interface {
 }
 
 // BackendExpress is a [BackendEndpoint] that copies a Send in software, and so can be done with a
-// small one within the call. Package rdma uses that to spare a lone message its completion.
+// small one within the call. Package rdma uses that to spare a lone message its completion, if
+// the endpoint is also a [BackendDetacher].
 type BackendExpress interface {
 	// SendNow sends message, which is in Go's memory, as a Send that has no completion. It reports
-	// false, and does nothing, unless every earlier operation has completed and there is room at once.
+	// false, and does nothing, unless every earlier operation has completed and the backend can take the
+	// whole message without waiting.
 	SendNow(message []byte) bool
 }
 

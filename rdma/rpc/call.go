@@ -121,7 +121,7 @@ func (c *Call) sendReply(ctx context.Context, size int, parts [][]byte, lent boo
 }
 
 // answer sends the note that answers the call, unless that has been done. The reader sends its own
-// answers together, and so do handlers that run side by side.
+// answers together, and so do handlers that run side by side. That of a lone call leaves at once.
 func (c *Call) answer(o outcome, n *note, parts ...[]byte) error {
 	sc := c.conn
 	if c.answered {

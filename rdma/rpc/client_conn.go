@@ -110,14 +110,14 @@ func (c *clientConn) readWhileOwed() {
 	for c.isOwed() {
 		owed := len(c.calls)
 		if c.readOnce(context.Background()); len(c.calls) < owed {
-			c.gather()
+			c.yieldToCallers()
 		}
 	}
 	c.reading = false
 }
 
-// gather lets the callers that have been answered go first, so that their next calls leave together.
-func (c *clientConn) gather() {
+// yieldToCallers lets the callers that have been answered go first, so that their next calls leave together.
+func (c *clientConn) yieldToCallers() {
 	c.yielding = true
 	if c.yield(); c.callers > len(c.calls) {
 		c.yield() // The scheduler has come back early, as it does after 61 goroutines.

@@ -35,7 +35,7 @@ func (c *Conn) Post(when Urgency, parts ...[]byte) error {
 	}
 	size := SizeOf(parts)
 	if c.poster.timed = false; when == Now {
-		if sent, err := c.sendLone(parts, size, false); sent {
+		if handled, err := c.sendLone(parts, size, false); handled {
 			return err
 		}
 	}

@@ -83,7 +83,7 @@ func (c *Conn) post(p *Path) {
 	if timed {
 		start = now()
 	}
-	refused, sent, err := p.link.Post()
+	refused, completed, err := p.link.Post()
 	if timed {
 		end = now()
 	}
@@ -94,7 +94,7 @@ func (c *Conn) post(p *Path) {
 	}
 	if p.link.Retire(refused); err != nil {
 		c.lose(p, err)
-	} else if sent {
+	} else if completed {
 		p.link.Retire(1)
 		p.link.Sent()
 		c.flow.Sent(&p.flow)

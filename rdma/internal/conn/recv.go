@@ -11,10 +11,10 @@ import (
 // Recv returns the next message, in buf's storage if it fits.
 func (c *Conn) Recv(ctx context.Context, buf []byte) (msg []byte, err error) {
 	c.mu.Lock()
-	if in := &c.flow.In; in.IsMidFrame() && !c.receiving.held && c.flow.Life.IsOpen() && ctx.Err() == nil {
+	if in := &c.flow.In; in.IsMidRun() && !c.receiving.held && c.flow.Life.IsOpen() && ctx.Err() == nil {
 		msg, ok, fault := in.TakeWhole(buf)
 		if ok && fault == nil {
-			if c.unread, c.poster.replied = false, true; in.IsMidFrame() && !in.IsDueWindow() {
+			if c.unread, c.poster.replied = false, true; in.IsMidRun() && !in.IsDueWindow() {
 				c.mu.Unlock() // No receive has come free, so nothing follows.
 				return msg, nil
 			}

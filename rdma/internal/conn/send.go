@@ -16,7 +16,7 @@ import (
 // Send sends the one message that parts make together.
 func (c *Conn) Send(ctx context.Context, parts [][]byte) error {
 	size := SizeOf(parts)
-	if sent, err := c.sendAtOnce(ctx, parts, size, false); sent {
+	if handled, err := c.sendAtOnce(ctx, parts, size, false); handled {
 		return err
 	}
 	err := c.sending.enter(ctx, &c.mu)
@@ -31,7 +31,7 @@ func (c *Conn) Send(ctx context.Context, parts [][]byte) error {
 // sendAtOnce takes the lock, and reports whether a small message, or a few of a stream's bytes, have
 // needed no turn: they have joined a burst that the driver is about to see to, or have left alone.
 // If so, it has unlocked again.
-func (c *Conn) sendAtOnce(ctx context.Context, parts [][]byte, size int, stream bool) (sent bool, err error) {
+func (c *Conn) sendAtOnce(ctx context.Context, parts [][]byte, size int, stream bool) (handled bool, err error) {
 	c.mu.Lock()
 	switch {
 	case c.sending.held || !c.flow.Life.IsOpen() || ctx.Err() != nil:
@@ -41,13 +41,13 @@ func (c *Conn) sendAtOnce(ctx context.Context, parts [][]byte, size int, stream 
 	case !c.poster.due:
 		return false, nil
 	}
-	if sent, err = c.flow.Out.Join(parts, size, stream); err != nil {
+	if handled, err = c.flow.Out.Join(parts, size, stream); err != nil {
 		return true, c.failSend(err)
-	} else if sent {
+	} else if handled {
 		c.poster.replied = false
 		c.mu.Unlock()
 	}
-	return sent, nil
+	return handled, nil
 }
 
 // failSend ends the connection for a message that could not be read, and unlocks.
@@ -75,9 +75,9 @@ func (c *Conn) SendBatch(ctx context.Context, msgs [][]byte) (n int, err error) 
 
 // Write sends the next bytes of a stream, and returns how many it has taken.
 func (c *Conn) Write(ctx context.Context, p []byte) (n int, err error) {
-	if sent, err := c.sendAtOnce(ctx, [][]byte{p}, len(p), true); err != nil {
+	if handled, err := c.sendAtOnce(ctx, [][]byte{p}, len(p), true); err != nil {
 		return 0, err
-	} else if sent {
+	} else if handled {
 		return len(p), nil
 	}
 	defer c.leave()
@@ -179,15 +179,16 @@ func (c *Conn) send(ctx context.Context, parts [][]byte, size int, alone bool) e
 
 // sendLone reports whether a message has gone straight into a frame and to the link, or has ended the
 // connection on its way. If so, it has unlocked.
-func (c *Conn) sendLone(parts [][]byte, size int, stream bool) (sent bool, err error) {
+func (c *Conn) sendLone(parts [][]byte, size int, stream bool) (handled bool, err error) {
 	ps := &c.poster
 	if len(c.paths) != 1 || !c.mayPost() {
 		return false, nil
 	}
-	if sent, err = c.flow.Out.Lone(parts, size, stream); err != nil {
+	if handled, err = c.flow.Out.Lone(parts, size, stream); err != nil {
+		defer c.leave()
 		c.withdraw(err)
-		return true, c.failSend(err)
-	} else if !sent {
+		return true, c.sendError()
+	} else if !handled {
 		return false, nil
 	}
 	ps.replied, ps.asked = false, false
@@ -203,7 +204,7 @@ func (c *Conn) sendLone(parts [][]byte, size int, stream bool) (sent bool, err e
 
 // lends reports whether a message should go to the link straight from the caller's memory. That
 // spares a copy, but taking a burst in one frame saves more, above all on a link that gathers. There,
-// a frame that has to queue behind others would be copied after all.
+// a frame would be copied after all if it had to queue, as it may until the last is known to be out.
 func (c *Conn) lends(size int) bool {
 	if size < flow.LendSize || c.replay || len(c.paths) == 0 {
 		return false

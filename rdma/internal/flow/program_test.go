@@ -370,7 +370,7 @@ func (c *call) awaitData(err error) (again, more bool) {
 	if c.refuse(err); err != nil || c.In.AtEOF() || c.Life.Stopped() {
 		return false, false
 	}
-	if c.In.Consumed(); c.In.message.borrowed && c.world.oneIn(4) {
+	if c.In.message.borrowed && c.world.oneIn(4) {
 		c.deadline = c.world.now + c.world.within(time.Millisecond)
 	}
 	return c.wait(c.deadline), true

@@ -71,8 +71,8 @@ func (r *Receiver) IsDueWindow() bool {
 	return r.lane.consumed+window-r.advertised >= window/4
 }
 
-// IsMidFrame reports whether what was taken last has more behind it in its frame, and has freed no receive.
-func (r *Receiver) IsMidFrame() bool { return r.lane.midRun }
+// IsMidRun reports whether the last take has left more in its run of bytes, and so has freed no receive.
+func (r *Receiver) IsMidRun() bool { return r.lane.midRun }
 
 // Discard drops all that has arrived, for a program that receives no more.
 func (r *Receiver) Discard() {

@@ -194,7 +194,8 @@ func (s *Sender) Join(parts [][]byte, size int, stream bool) (joined bool, err e
 
 // Lone is Whole, or for a stream Write, and then Push and Transmit, in one step: it builds the frame
 // in the link's memory. It reports false, and does nothing, if anything else is due or has to wait.
-func (s *Sender) Lone(parts [][]byte, size int, stream bool) (sent bool, err error) {
+// If parts cannot be read, the frame is in the link already, and must not be posted.
+func (s *Sender) Lone(parts [][]byte, size int, stream bool) (taken bool, err error) {
 	m, lane, length := s.machine, &s.lane, size
 	if !stream {
 		length += wire.RecordHeaderSize
@@ -215,7 +216,7 @@ func (s *Sender) Lone(parts [][]byte, size int, stream bool) (sent bool, err err
 		wire.PutRecordHeader(payload, wire.Message, size)
 	}
 	if err := s.copyIn(payload[length-size:], parts...); err != nil {
-		return false, err
+		return true, err
 	}
 	if m.cfg.Replay {
 		copy(lane.extend(length), payload)

@@ -125,11 +125,11 @@ func (l *Link) openFloor() (err error) {
 func (l *Link) HasPost() bool { return len(l.ops) > 0 || len(l.recvs) > 0 }
 
 // Post posts what has been gathered. It returns how many operations were refused, for Retire, and
-// whether its one frame is done with already, for Retire and Sent. It needs no lock, provided that
+// whether its one frame has completed already, for Retire and Sent. It needs no lock, provided that
 // nothing is gathered meanwhile. The receives go first, since the frames grant credit for them.
 //
 // Frames and receives are made here, and in the right state, so they are spared the endpoint's checks.
-func (l *Link) Post() (refused int, sent bool, err error) {
+func (l *Link) Post() (refused int, completed bool, err error) {
 	var n int
 	if len(l.recvs) > 0 {
 		n, err = l.backend.PostRecv(l.recvs)
@@ -140,7 +140,7 @@ func (l *Link) Post() (refused int, sent bool, err error) {
 	case l.oneSided:
 		n, err = l.Endpoint.PostSend(l.ops)
 	case len(l.ops) == 1 && l.out.sendNow(&l.ops[0]):
-		n, sent = 1, true
+		n, completed = 1, true
 	default:
 		n, err = l.backend.PostSend(l.ops)
 	}
@@ -148,7 +148,7 @@ func (l *Link) Post() (refused int, sent bool, err error) {
 	if l.clear(); err != nil {
 		err = cmp.Or(l.Endpoint.Err(), err)
 	}
-	return refused, sent, err
+	return refused, completed, err
 }
 
 func (l *Link) clear() {

@@ -35,7 +35,7 @@ func (s *sends) offerTo(backend endpoint.BackendEndpoint, depth, segments int) {
 // Gathers implements [flow.Link].
 func (l *Link) Gathers() bool { return l.out.detacher != nil }
 
-// IsSending reports whether some frame has not completed.
+// IsSending reports whether the completion of some frame is yet to be polled.
 func (l *Link) IsSending() bool { return l.out.posted != l.out.completed }
 
 // Room implements [flow.Link].
