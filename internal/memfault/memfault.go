@@ -30,24 +30,30 @@ func Raise(err error) {
 // Guard calls f, and returns ErrFault if a memory fault cut it short. Any other panic goes on.
 // f must release its locks in deferred calls.
 func Guard(f func()) (err error) {
-	defer restore(debug.SetPanicOnFault(true), &err)
+	g := guard{before: debug.SetPanicOnFault(true)}
+	defer g.end(&err)
 	f()
+	g.done = true
 	return nil
 }
 
 // Copy is the built-in copy under Guard. After a fault it returns 0, and dst may be partly written.
 func Copy(dst, src []byte) (n int, err error) {
-	defer restore(debug.SetPanicOnFault(true), &err)
-	return copy(dst, src), nil
+	g := guard{before: debug.SetPanicOnFault(true)}
+	defer g.end(&err)
+	n, g.done = copy(dst, src), true
+	return n, nil
 }
 
 // Gather is Copy for a source in several parts.
 func Gather(dst []byte, parts [][]byte) (_ int, err error) {
-	defer restore(debug.SetPanicOnFault(true), &err)
+	g := guard{before: debug.SetPanicOnFault(true)}
+	defer g.end(&err)
 	n := 0
 	for _, part := range parts {
 		n += copy(dst[n:], part)
 	}
+	g.done = true
 	return n, nil
 }
 
@@ -57,8 +63,15 @@ type fault interface {
 	Addr() uintptr
 }
 
-func restore(panicOnFault bool, err *error) {
-	debug.SetPanicOnFault(panicOnFault)
+type guard struct {
+	before bool // the goroutine's own setting
+	done   bool // spares the usual case a call of recover
+}
+
+func (g *guard) end(err *error) {
+	if debug.SetPanicOnFault(g.before); g.done {
+		return
+	}
 	switch recovered := recover().(type) {
 	case nil:
 	case fault:
