@@ -33,12 +33,10 @@ func (c *Conn) Send(ctx context.Context, parts [][]byte) error {
 // If so, it has unlocked again.
 func (c *Conn) sendAtOnce(ctx context.Context, parts [][]byte, size int, stream bool) (handled bool, err error) {
 	c.mu.Lock()
-	switch {
-	case c.sending.held || !c.flow.Life.IsOpen() || ctx.Err() != nil:
-		return false, nil
-	case !c.poster.due && c.isLone():
+	free := !c.sending.held && c.flow.Life.IsOpen() && ctx.Err() == nil
+	if free && !c.poster.due && c.isLone() {
 		return c.sendLone(parts, size, stream)
-	case !c.poster.due:
+	} else if !free || !c.poster.due {
 		return false, nil
 	}
 	if handled, err = c.flow.Out.Join(parts, size, stream); err != nil {
