@@ -87,7 +87,7 @@ func (c *Call) awaitTransfers() {
 // sendReply sends a large reply. It releases the lock meanwhile.
 func (c *Call) sendReply(ctx context.Context, size int, parts [][]byte, lent bool) error {
 	sc := c.conn
-	if len(sc.calls) > 1 || len(sc.unread) > 0 {
+	if !sc.hasLoneCall() {
 		sc.inline.takeOver(c) // A lone call is left to the watch, since most replies are out by then.
 	}
 	// The client may take the call for ended from here on, and make another in its place.
@@ -132,7 +132,7 @@ func (c *Call) answer(o outcome, n *note, parts ...[]byte) error {
 	}
 	c.answered, c.outcome = true, o
 	sc.unanswered--
-	lone := len(sc.calls) == 1 && len(sc.unread) == 0
+	lone := sc.hasLoneCall()
 	if sc.inline.call == c && !lone || n.kind == kindLargeReply {
 		return sc.post(conn.Later, n, parts...)
 	}

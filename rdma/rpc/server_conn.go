@@ -123,6 +123,9 @@ func (c *serverConn) readMore(buf *[]byte) *Call {
 	return nil
 }
 
+// hasLoneCall reports, during a call, whether no other is running or waiting to be read.
+func (c *serverConn) hasLoneCall() bool { return len(c.calls) == 1 && len(c.unread) == 0 }
+
 // start runs a call that has its request and its place, in a goroutine.
 func (c *serverConn) start(call *Call) {
 	c.started = true
